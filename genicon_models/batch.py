@@ -1,0 +1,38 @@
+"""Prompts as tensors. Training and prediction both reach the model through these."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from jaxtyping import Bool, Float, Float64, Int
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Readings:
+    """One variable in every pair of a batch.
+
+    A design is a set of points at which the variable was seen. Pairs share designs, and the costly part of
+    encoding is done once for each.
+    """
+
+    values: Float[Tensor, "prompt pair point"]
+    design: Int[Tensor, "prompt pair"]
+    points: Float64[Tensor, "design point"]
+    seen: Bool[Tensor, "design point"]
+
+    def to(self, device: torch.device) -> Self:
+        return type(self)(*(tensor.to(device, non_blocking=True) for tensor in vars(self).values()))
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Prompts of one size: in each, the first `demos` pairs are demos and the rest are questions."""
+
+    readings: dict[str, Readings]
+    task: Int[Tensor, "prompt question"]
+    demos: int
+
+    def to(self, device: torch.device) -> Self:
+        readings = {name: variable.to(device) for name, variable in self.readings.items()}
+        return type(self)(readings, self.task.to(device, non_blocking=True), self.demos)

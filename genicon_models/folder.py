@@ -1,0 +1,51 @@
+"""A model on disk: safetensors for the weights and JSON for the rest. Opening one runs no code."""
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+
+from genicon_models.errors import InputError
+from genicon_models.model import OperatorModel
+from genicon_models.spec import ModelSpec
+
+FORMAT_VERSION = 1
+WEIGHTS = "model.safetensors"
+DESCRIPTION = "model.json"
+
+
+def pack_model(model: OperatorModel, card: Mapping[str, Any]) -> dict[str, bytes]:
+    """The folder's files by name. The card says where the model came from."""
+    description = {"format_version": FORMAT_VERSION, "card": card, "spec": asdict(model.spec)}
+    weights = {name: tensor.cpu().contiguous() for name, tensor in model.state_dict().items()}
+    return {WEIGHTS: safetensors.torch.save(weights), DESCRIPTION: json.dumps(description, indent=1).encode()}
+
+
+def unpack_model(files: Mapping[str, bytes]) -> tuple[OperatorModel, dict[str, Any]]:
+    description = json.loads(files[DESCRIPTION])
+    if (version := description["format_version"]) > FORMAT_VERSION:
+        raise InputError(f"The model has format {version}, newer than this release's. Upgrade genicon.")
+    model = OperatorModel(ModelSpec.from_json(description["spec"]))
+    model.load_state_dict(safetensors.torch.load(files[WEIGHTS]))
+    return model, description["card"]
+
+
+def write_model(folder: str | os.PathLike[str], model: OperatorModel, card: Mapping[str, Any]) -> None:
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    for name, content in pack_model(model, card).items():
+        Path(folder, name).write_bytes(content)
+
+
+def read_model(folder: str | os.PathLike[str]) -> tuple[OperatorModel, dict[str, Any]]:
+    if not Path(folder, DESCRIPTION).is_file():
+        raise InputError(f"{folder} is not a model folder: it has no {DESCRIPTION}. Give the folder that train printed.")
+    try:
+        return unpack_model({name: Path(folder, name).read_bytes() for name in (DESCRIPTION, WEIGHTS)})
+    except InputError:
+        raise
+    except (FileNotFoundError, KeyError, RuntimeError, TypeError, ValueError, safetensors.SafetensorError) as error:
+        raise InputError(f"The model in {folder} is damaged ({error!s:.200}). Copy it again.") from None

@@ -1,0 +1,5 @@
+"""The largest inputs accepted. Beyond them a request is refused at once."""
+
+MAX_DEMOS = 256
+MAX_POINTS = 4096
+MAX_SAMPLES = 100_000

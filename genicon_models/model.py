@@ -1,0 +1,92 @@
+"""An in-context operator network: codecs, a trunk and a head, from readings to whole functions."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import torch
+from jaxtyping import Float, Float64
+from torch import Tensor, nn
+
+from genicon_models.batch import Batch
+from genicon_models.codec import Codec, Components, Encoding
+from genicon_models.head import Head
+from genicon_models.spec import Architecture, ModelSpec, Task, Variable
+from genicon_models.trunk import Trunk
+
+
+@dataclass(frozen=True)
+class Context:
+    """What the model made of a batch. Samples need only this and η."""
+
+    tokens: Float[Tensor, "prompt question patch width"]
+    encodings: dict[str, Encoding]
+    batch: Batch
+
+
+class OperatorModel(nn.Module):
+    def __init__(self, spec: ModelSpec) -> None:
+        super().__init__()
+        self.spec = spec
+        architecture = spec.architecture
+        # Registered by position, because a user's name for a variable may be one that torch reserves.
+        self.codecs = {
+            name: Codec(variable, spec.ranks[name], architecture.patches) for name, variable in spec.variables.items()
+        }
+        self.slots = nn.ModuleList(self.codecs.values())
+        self.embed = nn.Linear(2 * sum(codec.width for codec in self.codecs.values()), architecture.width)
+        self.asked = nn.Parameter(torch.zeros(len(spec.tasks), architecture.width))
+        periodic = all(variable.period for variable in spec.variables.values() if variable.coordinate)
+        self.trunk = Trunk(architecture, periodic)
+        self.head = Head(architecture, sum(self.codecs[name].width for name in spec.predicted))
+
+    @staticmethod
+    def untrained(
+        variables: dict[str, Variable],
+        tasks: dict[str, Task],
+        architecture: Architecture,
+        components: Mapping[str, Components],
+        seed: int,
+    ) -> "OperatorModel":
+        ranks = {name: components[name].rank(architecture.patches) for name in variables}
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(seed)
+            model = OperatorModel(ModelSpec(variables=variables, tasks=tasks, architecture=architecture, ranks=ranks))
+        for name, codec in model.codecs.items():
+            codec.fit(components[name])
+        return model
+
+    @property
+    def device(self) -> torch.device:
+        return self.asked.device
+
+    def read(self, batch: Batch, bfloat16: bool = False) -> Context:
+        encodings = {name: codec.encode(batch.readings[name]) for name, codec in self.codecs.items()}
+        tokens = self.embed(torch.cat([part for e in encodings.values() for part in (e.features, e.doubt)], dim=-1))
+        demos, questions = tokens[:, : batch.demos], tokens[:, batch.demos :]
+        tokens = torch.cat([demos, questions + self.asked[batch.task][:, :, None]], dim=1)
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=bfloat16):
+            return Context(self.trunk(tokens, batch.demos), encodings, batch)
+
+    def generate(
+        self, context: Context, noise: Float[Tensor, "prompt question sample noise"], bfloat16: bool = False
+    ) -> dict[str, tuple[Float64[Tensor, "prompt question grid"], Float[Tensor, "prompt question sample grid"]]]:
+        """Each predicted variable on its grid, as a baseline and each sample's change to it.
+
+        Kept apart so that a large offset, such as 300 K, costs the changes none of their digits.
+        """
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=bfloat16):
+            features = self.head(context.tokens, noise)
+        widths = [self.codecs[name].width for name in self.spec.predicted]
+        functions = {}
+        for name, part in zip(self.spec.predicted, features.split(widths, dim=-1), strict=True):
+            baseline, change = self._completed(context, name), self.codecs[name].decode(part)
+            for index, task in enumerate(self.spec.tasks.values()):
+                if name in task.same_mean:
+                    lacking = self._completed(context, task.same_mean[name]).mean(dim=-1) - baseline.mean(dim=-1)
+                    shift = lacking.float()[..., None] - change.mean(dim=-1)
+                    change = change + (shift * (context.batch.task == index)[..., None])[..., None]
+            functions[name] = baseline, change
+        return functions
+
+    def _completed(self, context: Context, name: str) -> Float64[Tensor, "prompt question grid"]:
+        return self.codecs[name].complete(context.encodings[name].coefficients[:, context.batch.demos :])

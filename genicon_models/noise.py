@@ -1,0 +1,25 @@
+"""η for prediction. A scrambled Sobol sequence is repeatable, and gives far steadier summaries than chance."""
+
+from functools import lru_cache
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from genicon_models.head import OPERATOR_NOISE
+
+
+@lru_cache(maxsize=4)
+def _sobol_normals(samples: int, width: int, seed: int) -> Float[Tensor, "sample noise"]:
+    uniform = torch.quasirandom.SobolEngine(width, scramble=True, seed=seed).draw(samples, dtype=torch.float64)
+    return torch.special.ndtri(uniform.clamp(1e-9, 1 - 1e-9)).float()
+
+
+def question_noise(samples: int, width: int, seed: int, key: tuple[int, int]) -> Float[Tensor, "sample noise"]:
+    """Sample i has the same operator part for every question. The rest is shuffled by the question's key."""
+    if width == 0:
+        return torch.zeros(samples, 0)
+    normals = _sobol_normals(samples, width, seed)
+    order = torch.from_numpy(np.random.default_rng([seed, *key]).permutation(samples))
+    return torch.cat([normals[:, :OPERATOR_NOISE], normals[order, OPERATOR_NOISE:]], dim=1)

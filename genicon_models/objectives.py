@@ -1,0 +1,70 @@
+"""What training minimises. Errors are scaled so that a question's norm is its root mean square."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from jaxtyping import Bool, Float
+from torch import Tensor, nn
+
+from genicon_models.batch import Batch
+from genicon_models.model import OperatorModel
+
+ENERGY_SAMPLES = 4
+
+
+@dataclass(frozen=True)
+class Episode:
+    """A batch to learn from. Its readings lie on the grid, and hold the true values even where unseen."""
+
+    batch: Batch
+    noise: Float[Tensor, "prompt question sample noise"]
+
+    def to(self, device: torch.device) -> Self:
+        return type(self)(self.batch.to(device), self.noise.to(device, non_blocking=True))
+
+
+def squared_error(errors: Float[Tensor, "prompt question sample cell"]) -> Float[Tensor, " prompt"]:
+    """Least at the posterior predictive's mean. Any other power would give a kind of median."""
+    return errors.square().sum(dim=-1).mean(dim=(1, 2))
+
+
+def energy_score(errors: Float[Tensor, "prompt question sample cell"]) -> Float[Tensor, " prompt"]:
+    """E‖z′−z‖ − ½E‖z′−z″‖, least at the posterior predictive itself.
+
+    Questions are scored singly and together. Only the joint score tells the doubt about the operator, which
+    questions share, from the noise of each pair.
+    """
+    first, second = torch.triu_indices(errors.shape[2], errors.shape[2], offset=1, device=errors.device)
+    identity = torch.eye(errors.shape[2], device=errors.device, dtype=errors.dtype)
+    to_truth = errors.square().sum(dim=-1)
+    between = ((identity[first] - identity[second]) @ errors).square().sum(dim=-1)
+
+    def mean_norm(squares: Float[Tensor, "prompt question term"]) -> Float[Tensor, " prompt"]:
+        singly, together = (squares + 1e-14).sqrt(), (squares.mean(dim=1) + 1e-14).sqrt()
+        return 0.5 * (singly.mean(dim=(1, 2)) + together.mean(dim=1))
+
+    return mean_norm(to_truth) - 0.5 * mean_norm(between)
+
+
+class Objective(nn.Module):
+    """A model with its loss. This is the module that data parallelism wraps."""
+
+    is_qoi: Bool[Tensor, "task variable"]
+
+    def __init__(self, model: OperatorModel, bfloat16: bool) -> None:
+        super().__init__()
+        self.model, self.bfloat16 = model, bfloat16
+        self.score = energy_score if model.spec.architecture.generative else squared_error
+        is_qoi = [[name in task.qoi for name in model.spec.predicted] for task in model.spec.tasks.values()]
+        self.register_buffer("is_qoi", torch.tensor(is_qoi, device=model.device))
+
+    def forward(self, episode: Episode) -> Float[Tensor, ""]:
+        batch = episode.batch
+        functions = self.model.generate(self.model.read(batch, self.bfloat16), episode.noise, self.bfloat16)
+        errors = []
+        for index, (name, (baseline, change)) in enumerate(functions.items()):
+            wanted = (batch.readings[name].values[:, batch.demos :] - baseline).float()
+            weight = self.is_qoi[batch.task, index] / (self.model.codecs[name].spread * wanted.shape[-1] ** 0.5)
+            errors.append((change - wanted[:, :, None]) * weight.float()[..., None, None])
+        return self.score(torch.cat(errors, dim=-1)).mean()

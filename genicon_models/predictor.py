@@ -1,0 +1,98 @@
+"""The one prediction path, behind the Python API, the batch job and the MLflow model."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from jaxtyping import Float64
+from torch import Tensor
+
+from genicon_models.collation import SAMPLE_BUDGET, Asked, Part, batches, collate
+from genicon_models.errors import InputError
+from genicon_models.head import noise_width
+from genicon_models.limits import MAX_SAMPLES
+from genicon_models.model import OperatorModel
+from genicon_models.noise import question_noise
+from genicon_models.prediction import Prediction
+from genicon_models.prompts import Points, Prompt, Question, as_pair, as_points, check_demo, choose_task
+from genicon_models.trust import reasons_to_doubt
+
+DEFAULT_SAMPLES = 256
+
+
+class Predictor:
+    def __init__(self, model: OperatorModel, card: Mapping[str, Any]) -> None:
+        self.model, self.spec, self.card = model, model.spec, card
+
+    def sample(
+        self,
+        demos: Sequence[Mapping[str, Any]],
+        question: Mapping[str, Any],
+        at: Any = None,
+        *,
+        samples: int = DEFAULT_SAMPLES,
+        seed: int = 0,
+        task: str | None = None,
+    ) -> Prediction:
+        """Answer one question, at the points `at` or else on the training grid.
+
+        A demo or a question maps each variable's name to (points, values), or to a scalar.
+        """
+        given = as_pair(self.spec, question)
+        task = choose_task(self.spec, given, task)
+        pairs = [as_pair(self.spec, demo) for demo in demos]
+        for pair in pairs:
+            check_demo(self.spec, pair, task)
+        points = {
+            name: as_points(self.spec, name, self.spec.variables[name].grid if at is None else at)
+            for name in self.spec.tasks[task].qoi
+        }
+        return self.answer([Prompt(pairs, [Question(given, task, points)])], samples, seed)[0][0]
+
+    def sample_count(self, wanted: int) -> int:
+        if not 1 <= wanted <= MAX_SAMPLES:
+            raise InputError(f"Ask for 1 to {MAX_SAMPLES:,} samples, not {wanted:,}.")
+        return wanted if self.spec.architecture.generative else 1
+
+    def answer(self, prompts: Sequence[Prompt], samples: int, seed: int) -> list[list[Prediction]]:
+        """A prediction for each question of each prompt. Sample i of one prompt's questions shares an operator."""
+        samples = self.sample_count(samples)
+        if not 0 <= seed < 2**63:
+            raise InputError(f"The seed is a whole number from 0 to 2^63 - 1, not {seed}.")
+        found = {
+            asked.place: prediction
+            for parts in batches(self.spec, prompts, samples)
+            for asked, prediction in self._answer_batch(parts, samples, seed)
+        }
+        return [
+            [found[index, position] for position in range(len(prompt.questions))]
+            for index, prompt in enumerate(prompts)
+        ]
+
+    @torch.inference_mode()
+    def _answer_batch(self, parts: Sequence[Part], samples: int, seed: int) -> Iterator[tuple[Asked, Prediction]]:
+        model, architecture = self.model, self.spec.architecture
+        context = model.read(collate(self.spec, parts).to(model.device))
+        width = noise_width(architecture)
+        noise = torch.stack([question_noise(samples, width, seed, asked.key) for part in parts for asked in part.asked])
+        noise = noise.unflatten(0, (len(parts), -1)).to(model.device)
+        # Slices small enough for the head's activations to stay in cache.
+        per_slice = max(1, SAMPLE_BUDGET // (8 * context.tokens.shape[:3].numel()))
+        slices = [model.generate(context, some) for some in noise.split(per_slice, dim=2)]
+        functions = {
+            name: torch.cat([some[name][1] for some in slices], dim=2) + baseline[:, :, None]
+            for name, (baseline, _) in slices[0].items()
+        }
+        for row, (part, reasons) in enumerate(zip(parts, reasons_to_doubt(model, context), strict=True)):
+            for column, asked in enumerate(part.asked):
+                at = asked.question.at
+                cells = [self._at(name, functions[name][row, column], points) for name, points in at.items()]
+                yield asked, Prediction(torch.cat(cells, dim=1).cpu().numpy(), at, reasons[column])
+
+    def _at(
+        self, name: str, functions: Float64[Tensor, "sample grid"], points: Points
+    ) -> Float64[Tensor, "sample point"]:
+        if np.array_equal(points, self.spec.variables[name].grid):
+            return functions
+        return self.model.codecs[name].at(functions, functions.new_tensor(points))

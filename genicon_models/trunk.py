@@ -1,0 +1,111 @@
+"""The transformer that reads a prompt: one token for each patch of each pair."""
+
+import torch
+from jaxtyping import Float
+from torch import Tensor, nn
+from torch.nn.functional import layer_norm, scaled_dot_product_attention, silu
+
+from genicon_models.spec import Architecture
+
+HEAD_WIDTH = 32
+
+
+def normalised(tokens: Float[Tensor, "*tokens width"]) -> Float[Tensor, "*tokens width"]:
+    return layer_norm(tokens, tokens.shape[-1:])
+
+
+def _attend(
+    queries: Float[Tensor, "set query head channel"],
+    keys: Float[Tensor, "set key head channel"],
+    values: Float[Tensor, "set key head channel"],
+) -> Float[Tensor, "set query width"]:
+    mixed = scaled_dot_product_attention(queries.transpose(1, 2), keys.transpose(1, 2), values.transpose(1, 2))
+    return mixed.transpose(1, 2).flatten(2)
+
+
+class GatedMlp(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        # Two square matrices rather than one wide one: the optimiser's cost is cubic in the longer side.
+        self.gate, self.value, self.out = (nn.Linear(width, width) for _ in range(3))
+
+    def forward(self, tokens: Float[Tensor, "*tokens width"]) -> Float[Tensor, "*tokens width"]:
+        return self.out(silu(self.gate(tokens)) * self.value(tokens))
+
+
+class PatchAttention(nn.Module):
+    """Along the patches of one pair. Positions are rotary, so only distances between patches count."""
+
+    cosine: Float[Tensor, "patch 1 channel"]
+    sine: Float[Tensor, "patch 1 channel"]
+
+    def __init__(self, width: int, patches: int, periodic: bool) -> None:
+        super().__init__()
+        self.query, self.key, self.value, self.out = (nn.Linear(width, width) for _ in range(4))
+        # Whole numbers of turns, so that on a ring the last patch neighbours the first.
+        circumference = patches if periodic else 2 * patches
+        turns = (torch.linspace(0, 1, HEAD_WIDTH // 2) ** 1.5 * (circumference // 2)).round()
+        angles = 2 * torch.pi / circumference * torch.arange(patches)[:, None, None] * turns
+        self.register_buffer("cosine", torch.cat([angles.cos(), angles.cos()], -1), persistent=False)
+        self.register_buffer("sine", torch.cat([-angles.sin(), angles.sin()], -1), persistent=False)
+
+    def forward(self, tokens: Float[Tensor, "prompt pair patch width"]) -> Float[Tensor, "prompt pair patch width"]:
+        pairs = tokens.flatten(0, 1)
+        query, key, value = (part(pairs).unflatten(-1, (-1, HEAD_WIDTH)) for part in (self.query, self.key, self.value))
+        return self.out(_attend(self._rotated(query), self._rotated(key), value)).view_as(tokens)
+
+    def _rotated(self, heads: Float[Tensor, "pair patch head channel"]) -> Float[Tensor, "pair patch head channel"]:
+        return heads * self.cosine.to(heads.dtype) + heads.roll(HEAD_WIDTH // 2, -1) * self.sine.to(heads.dtype)
+
+
+class DemoAttention(nn.Module):
+    """From any token to the demos' tokens. Demos have no order, and nothing attends to a question."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.query, self.key, self.value, self.out = (nn.Linear(width, width) for _ in range(4))
+        # Something to attend to when there are no demos.
+        self.blank = nn.Parameter(torch.zeros(width))
+
+    def forward(
+        self, tokens: Float[Tensor, "prompt pair patch width"], demos: Float[Tensor, "prompt demo patch width"]
+    ) -> Float[Tensor, "prompt pair patch width"]:
+        known = torch.cat([self.blank.to(demos.dtype).expand(len(demos), 1, -1), demos.flatten(1, 2)], dim=1)
+        parts = (self.query(tokens.flatten(1, 2)), self.key(known), self.value(known))
+        return self.out(_attend(*(part.unflatten(-1, (-1, HEAD_WIDTH)) for part in parts))).view_as(tokens)
+
+
+class Block(nn.Module):
+    def __init__(self, width: int, patches: int, periodic: bool) -> None:
+        super().__init__()
+        self.along_patches = PatchAttention(width, patches, periodic) if patches > 1 else None
+        self.to_demos = DemoAttention(width)
+        self.mlp = GatedMlp(width)
+
+    def forward(
+        self, tokens: Float[Tensor, "prompt pair patch width"], demos: int, first_kept: int
+    ) -> Float[Tensor, "prompt kept patch width"]:
+        if self.along_patches:
+            tokens = tokens + self.along_patches(normalised(tokens))
+        seen = normalised(tokens)
+        tokens = tokens[:, first_kept:] + self.to_demos(seen[:, first_kept:], seen[:, :demos])
+        return tokens + self.mlp(normalised(tokens))
+
+
+class Trunk(nn.Module):
+    def __init__(self, architecture: Architecture, periodic: bool) -> None:
+        super().__init__()
+        width, patches = architecture.width, architecture.patches
+        self.blocks = nn.ModuleList(Block(width, patches, periodic) for _ in range(architecture.depth))
+        # Attention averages over demos, and so cannot count them.
+        self.demo_counts = nn.Parameter(torch.zeros(architecture.max_demos + 1, width))
+        # On a ring every patch is like every other.
+        self.positions = nn.Parameter(torch.zeros(1 if periodic else patches, width))
+
+    def forward(
+        self, tokens: Float[Tensor, "prompt pair patch width"], demos: int
+    ) -> Float[Tensor, "prompt question patch width"]:
+        tokens = tokens + (self.demo_counts[min(demos, len(self.demo_counts) - 1)] + self.positions)
+        for block in self.blocks:
+            tokens = block(tokens, demos, first_kept=demos if block is self.blocks[-1] else 0)
+        return tokens

@@ -1,0 +1,183 @@
+"""A whole config: the problem, the tasks posed on it, and the settings of the three stages."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+
+from genicon_models.errors import InputError, suggest
+from genicon_models.limits import MAX_DEMOS, MAX_SAMPLES
+from pipeline.config.problem import Problem
+from pipeline.config.sections import Name, Section
+
+Seed = Annotated[int, Field(ge=0, lt=2**63)]
+
+
+def check_label(label: str) -> str:
+    """Labels name folders and registered models."""
+    if not (len(label) <= 100 and label[:1].isalnum() and all(c.isalnum() or c in "_-" for c in label)):
+        raise InputError(f"'{label}' cannot be a name. Use up to 100 letters, digits, _ and -.")
+    return label
+
+
+Label = Annotated[str, AfterValidator(check_label)]
+
+
+class View(Section):
+    """A stored variable under another name, cut to a range or to one frame.
+
+    Frames are counted from a starting frame that is drawn for each pair and shared by all its views.
+    """
+
+    of: str
+    frame: dict[str, NonNegativeInt] = Field(default={}, max_length=1)
+    range: dict[str, tuple[float, float]] = Field(default={}, max_length=1)
+
+
+class Task(Section):
+    condition: list[str]
+    qoi: list[str] = Field(min_length=1)
+    same_mean: dict[str, str] = {}
+    demos_from: Literal["several_trajectories", "one_trajectory"] = "several_trajectories"
+
+    @property
+    def variables(self) -> list[str]:
+        return [*self.condition, *self.qoi]
+
+
+class Simulation(Section):
+    operators: int = Field(default=10_000, ge=1, le=10**9)
+    pairs: int = Field(default=16, ge=1, le=100_000)
+    seed: Seed = 0
+
+
+class Training(Section):
+    """What is left unset follows the device and the data."""
+
+    model: Literal["genicon", "icon"] = "genicon"
+    minutes: PositiveFloat | None = None
+    steps: PositiveInt | None = None
+    batch: int | None = Field(default=None, ge=1, le=65_536)
+    demos: int = Field(default=5, ge=0, le=MAX_DEMOS)
+    questions: int = Field(default=4, ge=1, le=64)
+    width: int | None = Field(default=None, ge=32, le=2048, multiple_of=32)
+    depth: int | None = Field(default=None, ge=1, le=48)
+    patches: int | None = Field(default=None, ge=1, le=256)
+    learning_rate: float = Field(default=3e-3, gt=0, le=1)
+    precision: Literal["float32", "bfloat16"] | None = None
+    seed: Seed = 0
+
+    @model_validator(mode="after")
+    def _one_budget(self) -> Self:
+        if self.minutes and self.steps:
+            raise ValueError("give `minutes` or `steps`, not both.")
+        return self
+
+
+class Reporting(Section):
+    operators: PositiveInt = 1000
+    samples: int = Field(default=256, ge=1, le=MAX_SAMPLES)
+    seed: Seed = 0
+
+
+class Experiment(Problem):
+    name: Label
+    description: str = ""
+    views: dict[Name, View] = {}
+    units: dict[str, str] = {}
+    tasks: dict[Label, Task] = Field(min_length=1)
+    simulate: Simulation = Simulation()
+    train: Training = Training()
+    report: Reporting = Reporting()
+
+    def view(self, name: str) -> View:
+        return self.views.get(name) or View(of=name)
+
+    def coordinate_of(self, name: str) -> str | None:
+        """The coordinate that a task's variable is a function of; None for a scalar."""
+        view = self.view(name)
+        return next((c for c in self.stored[view.of].coordinates if c not in view.frame), None)
+
+    def points_of(self, name: str) -> list[int]:
+        """The indices on its coordinate's grid that a task's variable keeps."""
+        if (coordinate := self.coordinate_of(name)) is None:
+            return [0]
+        axis = self.grid[coordinate]
+        low, high = self.view(name).range.get(coordinate, (axis.start, axis.end))
+        slack = 1e-6 * axis.spacing
+        return [index for index, value in enumerate(axis.values) if low - slack <= value <= high + slack]
+
+    def data_settings(self) -> dict[str, Any]:
+        """What must agree for two simulations to belong in one store."""
+        return self.problem_settings() | {"simulate": self.simulate.model_dump(include={"pairs", "seed"})}
+
+    @model_validator(mode="after")
+    def _tasks_fit_the_problem(self) -> Self:
+        per_pair = [name for name, variable in self.stored.items() if variable.per_pair]
+        for name, view in self.views.items():
+            self._check_view(name, view, per_pair)
+        if len({along for view in self.views.values() for along in view.frame}) > 1:
+            raise InputError("views: take all frames along the same coordinate.")
+        for name, task in self.tasks.items():
+            self._check_task(f"tasks.{name}", task, [*per_pair, *self.views])
+        for name in self.units:
+            if name not in (known := [*self.grid, *self.stored, *self.views]):
+                raise InputError(f"units: there is no '{name}'. {suggest(name, known)}")
+        return self
+
+    def _check_view(self, name: str, view: View, per_pair: list[str]) -> None:
+        key = f"views.{name}"
+        if name in self.grid:
+            raise InputError(f"{key}: '{name}' is a coordinate. Choose another name.")
+        if view.of not in per_pair:
+            raise InputError(f"{key}.of: '{view.of}' is not stored per pair. {suggest(view.of, per_pair)}")
+        coordinates = self.stored[view.of].coordinates
+        for along in [*view.frame, *view.range]:
+            if along not in coordinates or (along in view.frame and along in view.range):
+                raise InputError(f"{key}: cut each of {', '.join(coordinates)} at most once, and no other.")
+        for along, offset in view.frame.items():
+            if offset >= (frames := self.grid[along].points):
+                raise InputError(f"{key}.frame: there are {frames} frames, so the last is {frames - 1}.")
+        if view.range and len(self.points_of(name)) < 2:
+            raise InputError(f"{key}.range: fewer than two grid points lie in it. Widen it.")
+
+    def _check_task(self, key: str, task: Task, known: list[str]) -> None:
+        for name in task.variables:
+            if name in self.operator and name not in self.views:
+                raise InputError(f"{key}: models never see the operator's '{name}'. Draw it under `pair`.")
+            if name not in known:
+                raise InputError(f"{key}: there is no variable '{name}'. {suggest(name, known)}")
+            if task.variables.count(name) > 1:
+                raise InputError(f"{key}: '{name}' is listed twice. Keep it as condition or as QoI.")
+            view = self.view(name)
+            if len(coordinates := self.stored[view.of].coordinates) - len(view.frame) > 1:
+                raise InputError(
+                    f"{key}: '{name}' varies with {' and '.join(coordinates)}, but models take functions of "
+                    f"one coordinate. Add a view such as {{of: {view.of}, frame: {{{coordinates[0]}: 0}}}}."
+                )
+        for qoi, condition in task.same_mean.items():
+            if qoi not in task.qoi or condition not in task.condition:
+                raise InputError(f"{key}.same_mean: write it as {{QOI: CONDITION}}, with this task's names.")
+        if task.demos_from == "one_trajectory" and not any(self.view(name).frame for name in task.variables):
+            raise InputError(f"{key}.demos_from: one_trajectory needs views that take a `frame`.")
+
+
+def flatten(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Nested settings as (dotted key, value)."""
+    for key, value in settings.items():
+        if isinstance(value, Mapping):
+            yield from flatten(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def differences(had: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[str]:
+    old, new = dict(flatten(had)), dict(flatten(wanted))
+    changed = [key for key in old | new if old.get(key) != new.get(key)]
+    return [f"{key} is {old.get(key, 'unset')} there and {new.get(key, 'unset')} here" for key in changed]
+
+
+def fingerprint(settings: Any) -> str:
+    return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:16]

@@ -1,0 +1,131 @@
+"""The expression language of configs, parsed into a small tree. Text is never passed to `eval`."""
+
+import ast
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache, reduce
+
+from genicon_models.errors import InputError, suggest
+
+MAX_LENGTH = 2000
+MAX_DEPTH = 100
+
+# Each function's parameters. Pointwise ones are NumPy's functions of the same name, but for the last two.
+_ONE_ARGUMENT = "sin cos tan arctan sinh cosh tanh exp log sqrt abs sign softplus sigmoid"
+POINTWISE: dict[str, tuple[str, ...]] = {
+    **dict.fromkeys(_ONE_ARGUMENT.split(), ("value",)),
+    "minimum": ("first", "second"),
+    "maximum": ("first", "second"),
+    "where": ("condition", "then", "otherwise"),
+}
+REDUCTIONS = dict.fromkeys(["max", "min", "mean"], ("value",))
+SCALAR_PRIORS = {"uniform": ("low", "high"), "normal": ("mean", "std")}
+FIELD_PRIORS = dict.fromkeys(["gp", "periodic_gp"], ("sigma", "length", "over"))
+FUNCTIONS = {**POINTWISE, **REDUCTIONS, **SCALAR_PRIORS, **FIELD_PRIORS}
+
+_OPERATORS: dict[type, str] = {
+    ast.Add: "add",
+    ast.Sub: "subtract",
+    ast.Mult: "multiply",
+    ast.Div: "divide",
+    ast.Pow: "power",
+    ast.USub: "negative",
+    ast.UAdd: "positive",
+    ast.Lt: "less",
+    ast.LtE: "less_equal",
+    ast.Gt: "greater",
+    ast.GtE: "greater_equal",
+    ast.And: "logical_and",
+    ast.Or: "logical_or",
+    ast.Not: "logical_not",
+}
+TRUTH_VALUED = {name for name in _OPERATORS.values() if name.startswith(("less", "greater", "logical"))}
+
+
+@dataclass(frozen=True)
+class Call:
+    """A function or an operator, which goes by its NumPy name."""
+
+    function: str
+    arguments: tuple["Node", ...]
+
+
+Node = float | str | Call
+
+
+@lru_cache(maxsize=1024)
+def parse(text: str) -> Node:
+    """The tree of an expression. Both `^` and `**` raise to a power."""
+    if len(text) > MAX_LENGTH:
+        raise InputError(f"an expression may have {MAX_LENGTH} characters; name its parts separately.")
+    plain = " ".join(text.replace("^", "**").replace("−", "-").split())
+    try:
+        return _convert(ast.parse(plain, mode="eval").body, depth=0)
+    except (SyntaxError, OverflowError, RecursionError):
+        raise InputError(
+            f"'{text}' is not an expression. Check its brackets, and write products with *, as in 2*x."
+        ) from None
+
+
+def walk(node: Node) -> Iterator[Node]:
+    yield node
+    if isinstance(node, Call):
+        for argument in node.arguments:
+            yield from walk(argument)
+
+
+def names_in(node: Node) -> list[str]:
+    return sorted({part for part in walk(node) if isinstance(part, str)})
+
+
+def functions_in(node: Node) -> set[str]:
+    return {part.function for part in walk(node) if isinstance(part, Call)}
+
+
+def is_condition(node: Node) -> bool:
+    return isinstance(node, Call) and node.function in TRUTH_VALUED
+
+
+def _convert(source: ast.expr, depth: int) -> Node:
+    if depth > MAX_DEPTH:
+        raise InputError(f"an expression may nest {MAX_DEPTH} deep; name its parts separately.")
+
+    def call(operator: ast.AST, *operands: ast.expr) -> Call:
+        if type(operator) not in _OPERATORS:
+            raise InputError(f"'{ast.unparse(source)}' has an operator other than + - * / ^ < <= > >=.")
+        return Call(_OPERATORS[type(operator)], tuple(_convert(part, depth + 1) for part in operands))
+
+    match source:
+        case ast.Constant(value=int() | float() as number):
+            return float(number)
+        case ast.Name(id=name):
+            return math.pi if name == "pi" else name
+        case ast.UnaryOp(op=operator, operand=operand):
+            return call(operator, operand)
+        case ast.BinOp(op=operator, left=left, right=right):
+            return call(operator, left, right)
+        case ast.BoolOp(op=operator, values=values):
+            return _joined(_OPERATORS[type(operator)], [_convert(part, depth + 1) for part in values])
+        case ast.Compare(left=left, ops=operators, comparators=rights):
+            links = zip(operators, [left, *rights], rights, strict=False)
+            return _joined("logical_and", [call(*link) for link in links])
+        case ast.Call(func=ast.Name(id=function)):
+            return Call(function, tuple(_convert(part, depth + 1) for part in _arguments(function, source)))
+    raise InputError(f"'{ast.unparse(source)}' is not allowed. Use numbers, names, arithmetic and functions.")
+
+
+def _joined(function: str, parts: list[Node]) -> Node:
+    return reduce(lambda first, second: Call(function, (first, second)), parts)
+
+
+def _arguments(function: str, call: ast.Call) -> list[ast.expr]:
+    """The call's arguments in the order of the function's parameters. Only `over` may be left out."""
+    if function not in FUNCTIONS:
+        raise InputError(f"there is no function '{function}'. {suggest(function, FUNCTIONS)}")
+    parameters = FUNCTIONS[function]
+    given = dict(zip(parameters, call.args, strict=False)) | {str(k.arg): k.value for k in call.keywords}
+    each_once = len(given) == len(call.args) + len(call.keywords)
+    if not (each_once and set(parameters) - {"over"} <= set(given) <= set(parameters)):
+        raise InputError(f"'{ast.unparse(call)}' should read {function}({', '.join(parameters)}).")
+    return [given[name] for name in parameters if name in given]

@@ -1,0 +1,1 @@
+"""Priors, solvers and observation models: arrays in, arrays out."""

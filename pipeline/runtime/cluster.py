@@ -1,0 +1,107 @@
+"""The one place that starts or joins Ray."""
+
+import atexit
+import logging
+import os
+import secrets
+import site
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from genicon_models.errors import InputError
+from pipeline.runtime.console import say
+
+
+@dataclass(frozen=True)
+class Capacity:
+    cpus_by_node: tuple[int, ...]
+    gpus: int
+
+    @property
+    def cpus(self) -> int:
+        return sum(self.cpus_by_node)
+
+
+def joins_a_cluster() -> bool:
+    return os.environ.get("RAY_ADDRESS", "") not in ("", "local")
+
+
+def is_connected() -> bool:
+    return "ray" in sys.modules and sys.modules["ray"].is_initialized()
+
+
+def may_have_gpus() -> bool:
+    """Known without starting Ray. A GPU is of no use to a CPU build of torch."""
+    import torch
+
+    return joins_a_cluster() or torch.cuda.is_available()
+
+
+def connect() -> Capacity:
+    """Join the cluster at RAY_ADDRESS, or start a private Ray that ends with this process."""
+    import ray
+
+    if not ray.is_initialized():
+        if joins_a_cluster():
+            _join()
+        else:
+            _start_embedded()
+    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    capacity = Capacity(tuple(int(node.get("CPU", 0)) for node in nodes), sum(int(node.get("GPU", 0)) for node in nodes))
+    if not capacity.cpus:
+        raise InputError("The Ray cluster has no CPUs for tasks. Add a worker node, or unset RAY_ADDRESS.")
+    return capacity
+
+
+def _join() -> None:
+    import ray
+
+    try:
+        ray.init(logging_level=logging.ERROR, log_to_driver=False)
+    except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
+        raise InputError(
+            f"Cannot join the Ray cluster at RAY_ADDRESS={os.environ['RAY_ADDRESS']}: {error}\n"
+            "Correct RAY_ADDRESS, or unset it to run on this machine."
+        ) from None
+
+
+def _start_embedded() -> None:
+    import ray
+
+    say("Starting Ray on this machine.")
+    loopback = "lo0" if sys.platform == "darwin" else "lo"
+    for name, value in {
+        "GLOO_SOCKET_IFNAME": loopback,
+        "NCCL_SOCKET_IFNAME": loopback,
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
+        "PYTHONUSERBASE": site.getuserbase(),
+    }.items():
+        os.environ.setdefault(name, value)
+    # Workers get the real home back, for their credentials and caches.
+    for_workers = {"env_vars": {"HOME": str(Path.home())}}
+    with _private_home():
+        ray.init(
+            address="local",
+            include_dashboard=False,
+            logging_level=logging.ERROR,
+            log_to_driver=False,
+            runtime_env=for_workers,
+        )
+
+
+@contextmanager
+def _private_home() -> Iterator[None]:
+    """Ray probes cloud metadata addresses, whatever its settings, unless its home holds a cluster config."""
+    folder = tempfile.TemporaryDirectory(prefix="genicon-ray-")
+    atexit.register(folder.cleanup)
+    Path(folder.name, "ray_bootstrap_config.yaml").write_text("{}\n")
+    real = str(Path.home())
+    os.environ["HOME"] = folder.name
+    try:
+        yield
+    finally:
+        os.environ["HOME"] = real

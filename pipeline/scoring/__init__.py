@@ -1,0 +1,1 @@
+"""Accuracy, calibration, and the quantities users ask about."""

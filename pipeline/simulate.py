@@ -1,0 +1,36 @@
+"""python -m pipeline.simulate CONF"""
+
+import argparse
+import sys
+
+from pipeline.config.loading import load_experiment
+from pipeline.runtime.commands import Command, at_least, overrides
+from pipeline.runtime.console import say
+from pipeline.runtime.home import Home, lasting
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("conf", metavar="CONF", help="a YAML file, or the name of a shipped one such as poisson_noisy")
+    add("--operators", type=at_least(1), metavar="N", help="how many equations to draw")
+    add("--pairs", type=at_least(1), metavar="J", help="how many solutions of each")
+    add("--seed", type=at_least(0), metavar="S", help="the same seed gives the same values")
+    add("--out", metavar="STORE", help="folder or URL of the store (default: HOME/stores/NAME.zarr)")
+
+
+def execute(arguments: argparse.Namespace) -> None:
+    experiment = load_experiment(arguments.conf, overrides(arguments, "simulate", "operators", "pairs", "seed"))
+    home = Home.resolve(arguments.home)
+    location = lasting(arguments.out) if arguments.out else home.store(experiment.name)
+
+    from pipeline.stages.simulation import simulate
+
+    simulate(experiment, location, arguments.workers)
+    print(location, flush=True)
+    say(f"Next: {home.command('train', '--data', location)}")
+
+
+COMMAND = Command("pipeline.simulate", "Simulate random equations into a Zarr store.", add_arguments, execute)
+
+if __name__ == "__main__":
+    sys.exit(COMMAND.main())

@@ -1,0 +1,1 @@
+"""The Zarr layout, its integrity, and shards as pairs for training and scoring."""

@@ -1,0 +1,73 @@
+"""Training pairs, streamed shard by shard.
+
+Shards are dealt out to the lanes of the global batch, and a worker reads only those of its own lanes. Which
+shard a lane is on follows from the step alone, so a resumed run needs no saved position.
+"""
+
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import lru_cache
+
+import numpy as np
+from jaxtyping import Int
+
+from genicon_models.episodes import Pairs
+from pipeline.store.reading import Shard, Store
+from pipeline.store.views import Views
+
+# A lane moves on after taking about one prompt from each operator for every this many of its pairs.
+PAIRS_PER_PROMPT = 32
+
+Loaded = tuple[Shard, Int[np.ndarray, " row"]]
+
+
+class ShardStream:
+    """A `PairSource` over the training operators. It holds two shards a lane: the current and the next."""
+
+    def __init__(
+        self, stores: Sequence[Store], views: Sequence[Views], *, lanes: int, prompts_per_lane: int, seed: int
+    ) -> None:
+        self.stores, self.views, self.lanes, self.seed = stores, views, lanes, seed
+        # Only the last shard of a store can be too short to hold a training operator.
+        self.shards = [
+            (index, shard)
+            for index, store in enumerate(stores)
+            for shard in range(store.layout.shards)
+            if shard < store.layout.shards - 1 or len(store.layout.rows_in(shard, "train"))
+        ]
+        sizes = np.array([len(stores[index].layout.operators_in(shard)) for index, shard in self.shards])
+        pairs = np.array([view.experiment.simulate.pairs * view.starting_frames for view in views])
+        uses = np.maximum(1, pairs[[index for index, _ in self.shards]] // PAIRS_PER_PROMPT)
+        # A short shard gets a short stay, so that its operators are not seen more often than others.
+        self.stays = -(-sizes * uses // prompts_per_lane)
+        self.reader = ThreadPoolExecutor(max_workers=1)
+        self.held: dict[int, dict[int, Future[Loaded]]] = {}
+        self._schedule = lru_cache(maxsize=2 * lanes)(self._plan_epoch)
+
+    def __call__(self, step: int, lane: int, task: str, prompts: int, pairs: int, random: np.random.Generator) -> Pairs:
+        current, steps_left = self.position(step, lane)
+        wanted = [current, self.position(step + steps_left, lane)[0]]
+        loading = {index: future for held in self.held.values() for index, future in held.items()}
+        self.held[lane] = {index: loading.get(index) or self.reader.submit(self._load, index) for index in dict.fromkeys(wanted)}
+        shard, rows = self.held[lane][current].result()
+        views = self.views[self.shards[current][0]]
+        return views.take(shard, rows[random.integers(len(rows), size=prompts)], task, pairs, random)
+
+    def position(self, step: int, lane: int) -> tuple[int, int]:
+        """The lane's shard at this step, as an index into `shards`, and for how many more steps."""
+        epoch, within = divmod(step, int(self._schedule(lane, 0)[1][-1]))
+        order, ends = self._schedule(lane, epoch)
+        visit = np.searchsorted(ends, within, side="right")
+        return int(order[visit]), int(ends[visit] - within)
+
+    def _plan_epoch(self, lane: int, epoch: int) -> tuple[Int[np.ndarray, " visit"], Int[np.ndarray, " visit"]]:
+        # With too few shards for a fair deal, every lane goes through them all.
+        dealt = len(self.shards) >= 2 * self.lanes
+        own = np.arange(lane, len(self.shards), self.lanes) if dealt else np.arange(len(self.shards))
+        order = np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=(lane, epoch))).permutation(own)
+        return order, self.stays[order].cumsum()
+
+    def _load(self, index: int) -> Loaded:
+        which, shard = self.shards[index]
+        store = self.stores[which]
+        return store.read(shard, self.views[which].sources), store.layout.rows_in(shard, "train")

@@ -1,0 +1,1 @@
+"""Users' tables into prompts, and predictions back into tables."""

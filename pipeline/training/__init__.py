@@ -1,0 +1,1 @@
+"""Data-parallel training on Ray Train, with checkpoints."""

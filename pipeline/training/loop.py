@@ -1,0 +1,104 @@
+"""What each rank does. It needs a torch process group, and nothing of Ray."""
+
+import json
+import math
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+from pytorch_optimizer import SOAP
+from torch.distributed.optim import ZeroRedundancyOptimizer
+from torch.nn.parallel import DistributedDataParallel
+
+from genicon_models.episodes import Episodes
+from genicon_models.folder import read_model, unpack_model, write_model
+from genicon_models.objectives import Objective
+from genicon_models.step import learning_rate, take_step
+from pipeline.runtime.commands import StageFailedError
+from pipeline.store.streaming import ShardStream
+from pipeline.training.job import CLOCK, Job, Tick
+
+CHECKPOINT_SECONDS = 60
+TICK_SECONDS = 2
+OPTIMISER = "optimiser.pt"
+
+
+@dataclass
+class Rank:
+    """One worker's copy of the model, and its place in the run."""
+
+    job: Job
+    device: torch.device
+    checkpoint: Path | None = None
+
+    def __post_init__(self) -> None:
+        plan, rank, world = self.job.plan, dist.get_rank(), dist.get_world_size()
+        model, _ = read_model(self.checkpoint) if self.checkpoint else unpack_model(self.job.untrained)
+        self.model = model.to(self.device)
+        self.objective = DistributedDataParallel(
+            Objective(self.model, plan.bfloat16), forward_sync_buffers=False, gradient_as_bucket_view=True
+        )
+        # Each matrix is updated by one rank and sent to the others. That divides SOAP's cost among them,
+        # and keeps their weights equal even where unlike processors would find unlike eigenvectors.
+        self.optimiser = ZeroRedundancyOptimizer(
+            list(self.model.parameters()),
+            SOAP,
+            parameters_as_bucket_view=True,
+            lr=plan.learning_rate,
+            weight_decay=0.0,
+            precondition_frequency=20,
+        )
+        self.tick = Tick(step=0, seconds=0.0, loss=math.nan)
+        if self.checkpoint:
+            self.optimiser.load_state_dict(torch.load(self.checkpoint / OPTIMISER, self.device, weights_only=True))
+            self.tick = Tick(**json.loads((self.checkpoint / CLOCK).read_text()))
+        self.lanes: Sequence[int] = range(rank, plan.lanes, world)
+        stream = ShardStream(self.job.stores, self.job.views, lanes=plan.lanes, prompts_per_lane=plan.prompts_per_lane, seed=plan.seed)
+        self.episodes = Episodes(
+            spec=self.model.spec, source=stream, seed=plan.seed, prompts_per_lane=plan.prompts_per_lane, questions=plan.questions
+        )
+
+    def train(self, on_tick: Callable[[Tick], None], on_checkpoint: Callable[[], None]) -> None:
+        """Spend the budget. All ranks call `on_checkpoint` together, and a last time at the end."""
+        plan, world = self.job.plan, dist.get_world_size()
+        step, seconds = self.tick.step, self.tick.seconds
+        began, saved = time.monotonic() - seconds, seconds
+        losses = []
+        while (progress := plan.progress(step, seconds)) < 1:
+            episode = self.episodes.at(step, self.lanes).to(self.device)
+            rate = learning_rate(plan.learning_rate, step, progress)
+            loss = take_step(self.objective, self.optimiser, episode, rate, len(self.lanes) * world / plan.lanes)
+            # Only rank 0's clock counts: ranks that each read their own would stop at different steps, and hang.
+            clock = time.monotonic() - began if dist.get_rank() == 0 else 0.0
+            shared = torch.stack([loss.double() / world, loss.new_tensor(clock, dtype=torch.float64)])
+            dist.all_reduce(shared)
+            mean_loss, seconds = shared.tolist()
+            step += 1
+            losses.append(mean_loss)
+            self._require(math.isfinite(mean_loss), step)
+            finished = plan.progress(step, seconds) >= 1
+            if finished or seconds - self.tick.seconds >= TICK_SECONDS:
+                self.tick, losses = Tick(step=step, seconds=seconds, loss=sum(losses) / len(losses)), []
+                on_tick(self.tick)
+                if finished or seconds - saved >= CHECKPOINT_SECONDS:
+                    saved = seconds
+                    self._require(all(weights.isfinite().all() for weights in self.model.parameters()), step)
+                    on_checkpoint()
+
+    def save(self, folder: Path) -> None:
+        """All ranks call this; rank 0 writes."""
+        self.optimiser.consolidate_state_dict(to=0)
+        if dist.get_rank() == 0:
+            write_model(folder, self.model, {})
+            torch.save(self.optimiser.state_dict(), folder / OPTIMISER)
+            (folder / CLOCK).write_text(json.dumps(asdict(self.tick)))
+
+    def _require(self, finite: bool, step: int) -> None:
+        if not finite:
+            raise StageFailedError(
+                f"Training diverged at step {step:,}, and nothing was registered. "
+                f"Try --set train.learning_rate={self.job.plan.learning_rate / 4:g}."
+            )

@@ -1,0 +1,120 @@
+"""From the config and the hardware to the size of the network, the batch, the budget and the workers."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from genicon_models.codec import Components
+from genicon_models.errors import InputError
+from genicon_models.spec import Architecture
+from pipeline.config.experiment import Training
+from pipeline.runtime.cluster import Capacity
+from pipeline.store.reading import Store
+from pipeline.store.views import Views
+
+# Up to this many workers share one and the same global batch.
+LANES = 8
+MAX_THREADS = 4
+FUNCTIONS_FOR_BASIS = 8192
+
+
+@dataclass(frozen=True, kw_only=True)
+class Preset:
+    width: int
+    depth: int
+    batch: int
+    minutes: float
+
+
+# By (on GPUs, several patches).
+PRESETS = {
+    (False, False): Preset(width=64, depth=3, batch=256, minutes=3),
+    (False, True): Preset(width=96, depth=4, batch=32, minutes=10),
+    (True, False): Preset(width=256, depth=6, batch=4096, minutes=5),
+    (True, True): Preset(width=256, depth=8, batch=512, minutes=20),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Workers:
+    count: int
+    threads: int
+    on_gpus: bool
+    one_node: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """Everything that decides the weights. The number of workers does not."""
+
+    architecture: Architecture
+    lanes: int
+    prompts_per_lane: int
+    questions: int
+    minutes: float | None
+    steps: int | None
+    learning_rate: float
+    bfloat16: bool
+    seed: int
+
+    @property
+    def batch(self) -> int:
+        return self.lanes * self.prompts_per_lane
+
+    def progress(self, step: int, seconds: float) -> float:
+        return step / self.steps if self.steps else seconds / (60 * (self.minutes or 0))
+
+
+def fit_workers(capacity: Capacity, wanted: int | None, on_gpus: bool, batch: int | None) -> Workers:
+    """As many as fit. Ray Train would wait for ever for more."""
+    room = min(capacity.gpus, capacity.cpus) if on_gpus else capacity.cpus
+    count = min(wanted or (room if on_gpus else LANES), room, batch or room)
+    threads = max(n for n in range(1, MAX_THREADS + 1) if sum(cpus // n for cpus in capacity.cpus_by_node) >= count)
+    return Workers(count=count, threads=1 if on_gpus else threads, on_gpus=on_gpus, one_node=len(capacity.cpus_by_node) == 1)
+
+
+def make_plan(settings: Training, workers: Workers, views: Sequence[Views], components: Mapping[str, Components]) -> Plan:
+    patches = settings.patches or max(part.patches_needed() for part in components.values())
+    preset = PRESETS[workers.on_gpus, patches > 1]
+    pairs = min(view.distinct_pairs(task) for view in views for task in view.tasks)
+    demos = min(settings.demos, pairs - 1)
+    batch = settings.batch or preset.batch
+    lanes = max(min(LANES, batch), workers.count)
+    return Plan(
+        architecture=Architecture(
+            generative=settings.model == "genicon",
+            width=settings.width or preset.width,
+            depth=settings.depth or preset.depth,
+            patches=patches,
+            max_demos=demos,
+        ),
+        lanes=lanes,
+        prompts_per_lane=-(-batch // lanes),
+        questions=min(settings.questions, pairs - demos),
+        minutes=None if settings.steps else settings.minutes or preset.minutes,
+        steps=settings.steps,
+        learning_rate=settings.learning_rate,
+        bfloat16=settings.precision == "bfloat16" if settings.precision else workers.on_gpus,
+        seed=settings.seed,
+    )
+
+
+def survey(stores: Sequence[Store], views: Sequence[Views]) -> dict[str, Components]:
+    """Each variable's principal components, from training operators in the first few shards."""
+    random = np.random.default_rng(0)
+    taken = []
+    for store, view in zip(stores, views, strict=True):
+        if view.variables != views[0].variables:
+            raise InputError(f"{store.location} has other grids than {stores[0].location}. Train on one of them.")
+        shards = range(min(8, max(1, store.layout.shards - 1)))
+        for shard in shards:
+            if not len(rows := store.layout.rows_in(shard, "train")):
+                continue
+            rows = np.resize(rows, FUNCTIONS_FOR_BASIS // len(shards))
+            taken.append(view.take(store.read(shard, view.sources), rows, view.task_names[0], 1, random))
+    return {
+        name: Components.of(variable, torch.from_numpy(np.concatenate([pairs[name][:, 0] for pairs in taken])))
+        for name, variable in views[0].variables.items()
+    }
