@@ -36,7 +36,7 @@ class Comparison:
 
 
 def draw_sources(count: int, random: np.random.Generator) -> Float[np.ndarray, "pair point"]:
-    covariance = np.exp(-np.subtract.outer(GRID, GRID) ** 2 / (2 * 0.5**2))
+    covariance = np.exp(-(np.subtract.outer(GRID, GRID) ** 2) / (2 * 0.5**2))
     return np.logaddexp(0, random.multivariate_normal(np.zeros(len(GRID)), covariance, count, method="eigh"))
 
 
@@ -54,7 +54,9 @@ def exact_offset(
     """
     centre, width = intercepts.mean(), SIGMA / np.sqrt(len(intercepts))
     low, high = max(-1, -1 - slope), min(1, 1 - slope)
-    u0 = stats.truncnorm.ppf((np.arange(400) + 0.5) / 400, (low - centre) / width, (high - centre) / width, centre, width)
+    u0 = stats.truncnorm.ppf(
+        (np.arange(400) + 0.5) / 400, (low - centre) / width, (high - centre) / width, centre, width
+    )
     nodes = u0.mean() + np.hypot(SIGMA, width) * QUADRATURE
     density = np.exp(-0.5 * (np.subtract.outer(nodes, u0) / SIGMA) ** 2).sum(axis=1)
     return nodes, density / density.sum()
@@ -69,7 +71,9 @@ def mean_distance(
 
 
 def expected_crps(
-    samples: Float[np.ndarray, "sample point"], nodes: Float[np.ndarray, " node"], weights: Float[np.ndarray, " node"]
+    samples: Float[np.ndarray, "sample point"],
+    nodes: Float[np.ndarray, " node"],
+    weights: Float[np.ndarray, " node"],
 ) -> tuple[float, float]:
     """Averaged over truths from the exact posterior: of the samples as they are, and by the fair estimator.
 
@@ -95,7 +99,14 @@ def compare(model: Predictor, prompts: int, seed: int, demos: int = 5, samples: 
         nodes, weights = exact_offset(intercepts, u1 - u0)
         least = weights @ mean_distance(nodes, nodes, weights) / 2
         variance = weights @ (nodes - weights @ nodes) ** 2
-        rows.append([np.mean(prediction.std**2), variance, least, *expected_crps(prediction.samples - shape[-1], nodes, weights)])
+        rows.append(
+            [
+                np.mean(prediction.std**2),
+                variance,
+                least,
+                *expected_crps(prediction.samples - shape[-1], nodes, weights),
+            ]
+        )
     table = np.array(rows)
     variance, exact_variance, least, plain, fair = table.mean(axis=0)
     error = np.std(table[:, 3] - plain / least * table[:, 2]) / least / np.sqrt(prompts)
@@ -112,7 +123,7 @@ def main() -> None:
     parser.add_argument("--demos", type=int, nargs="+", default=[1, 5, 20])
     parser.add_argument("--seed", type=int, default=2027)
     arguments = parser.parse_args()
-    model = find_model(arguments.model, Home.resolve(None)).load()
+    model = find_model(arguments.model, Home.resolve(None)).predictor
     for demos in arguments.demos:
         print(f"{demos:2} demos: {compare(model, arguments.prompts, arguments.seed, demos)}")
 

@@ -93,7 +93,9 @@ def _by_task(index: int, prompt: Prompt) -> list[list[Asked]]:
     grouped: dict[str, list[Asked]] = defaultdict(list)
     repeats: Counter[int] = Counter()
     for position, question in enumerate(prompt.questions):
-        content = crc32(b"".join(seen.values.astype(np.float32).tobytes() for _, seen in sorted(question.given.items())))
+        content = crc32(
+            b"".join(seen.values.astype(np.float32).tobytes() for _, seen in sorted(question.given.items()))
+        )
         grouped[question.task].append(Asked(question, (index, position), (content, repeats[content])))
         repeats[content] += 1
     return list(grouped.values())

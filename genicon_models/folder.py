@@ -42,10 +42,19 @@ def write_model(folder: str | os.PathLike[str], model: OperatorModel, card: Mapp
 
 def read_model(folder: str | os.PathLike[str]) -> tuple[OperatorModel, dict[str, Any]]:
     if not Path(folder, DESCRIPTION).is_file():
-        raise InputError(f"{folder} is not a model folder: it has no {DESCRIPTION}. Give the folder that train printed.")
+        raise InputError(
+            f"{folder} is not a model folder: it has no {DESCRIPTION}. Give the folder that train printed."
+        )
     try:
         return unpack_model({name: Path(folder, name).read_bytes() for name in (DESCRIPTION, WEIGHTS)})
     except InputError:
         raise
-    except (FileNotFoundError, KeyError, RuntimeError, TypeError, ValueError, safetensors.SafetensorError) as error:
+    except (
+        FileNotFoundError,
+        KeyError,
+        RuntimeError,
+        TypeError,
+        ValueError,
+        safetensors.SafetensorError,
+    ) as error:
         raise InputError(f"The model in {folder} is damaged ({error!s:.200}). Copy it again.") from None

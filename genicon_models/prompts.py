@@ -49,12 +49,8 @@ def as_points(spec: ModelSpec, name: str, given: Any) -> Points:
     points = np.atleast_1d(_numbers(name, given))
     if points.ndim != 1 or len(points) > MAX_POINTS:
         raise InputError(f"{name}: give a flat list of at most {MAX_POINTS:,} points, not shape {points.shape}.")
-    low, high = variable.domain
-    if len(outside := points[~((points >= low - variable.slack) & (points <= high + variable.slack))]):
-        raise InputError(
-            f"{name}: {variable.coordinate} = {outside[0]:g} is outside the model's domain, {low:g} to {high:g}. "
-            f"Rescale {variable.coordinate}, or train on a wider grid."
-        )
+    if len(outside := points[~variable.holds(points)]):
+        raise InputError(f"{name}: {variable.outside(outside[0])}")
     return points
 
 

@@ -3,6 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+import numpy as np
+from jaxtyping import Bool, Float64
+
 
 @dataclass(frozen=True, kw_only=True)
 class Variable:
@@ -16,10 +19,16 @@ class Variable:
     def domain(self) -> tuple[float, float]:
         return self.grid[0], self.grid[0] + self.period if self.period else self.grid[-1]
 
-    @property
-    def slack(self) -> float:
-        """How far outside the domain a point may lie through rounding."""
-        return 1e-6 * (self.domain[1] - self.domain[0])
+    def holds(self, points: Float64[np.ndarray, " point"]) -> Bool[np.ndarray, " point"]:
+        """Which points lie in the domain, give or take rounding."""
+        low, high = self.domain
+        return np.abs(points - (low + high) / 2) <= (0.5 + 1e-6) * (high - low)
+
+    def outside(self, point: float) -> str:
+        return (
+            f"{self.coordinate} = {point:g} is outside the model's domain, {self.domain[0]:g} to "
+            f"{self.domain[1]:g}. Check its units, or train on a wider grid."
+        )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -19,7 +19,13 @@ def _attend(
     keys: Float[Tensor, "set key head channel"],
     values: Float[Tensor, "set key head channel"],
 ) -> Float[Tensor, "set query width"]:
-    mixed = scaled_dot_product_attention(queries.transpose(1, 2), keys.transpose(1, 2), values.transpose(1, 2))
+    parts = [part.transpose(1, 2) for part in (queries, keys, values)]
+    if queries.is_cpu:
+        # On CPUs the fused kernel's backward pass is four times slower in bfloat16.
+        with torch.autocast("cpu", enabled=False):
+            mixed = scaled_dot_product_attention(*(part.float() for part in parts))
+    else:
+        mixed = scaled_dot_product_attention(*parts)
     return mixed.transpose(1, 2).flatten(2)
 
 
@@ -68,7 +74,9 @@ class DemoAttention(nn.Module):
         self.blank = nn.Parameter(torch.zeros(width))
 
     def forward(
-        self, tokens: Float[Tensor, "prompt pair patch width"], demos: Float[Tensor, "prompt demo patch width"]
+        self,
+        tokens: Float[Tensor, "prompt pair patch width"],
+        demos: Float[Tensor, "prompt demo patch width"],
     ) -> Float[Tensor, "prompt pair patch width"]:
         known = torch.cat([self.blank.to(demos.dtype).expand(len(demos), 1, -1), demos.flatten(1, 2)], dim=1)
         parts = (self.query(tokens.flatten(1, 2)), self.key(known), self.value(known))

@@ -9,13 +9,17 @@ from pipeline.runtime.console import say
 from pipeline.runtime.home import Home, lasting
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_simulation_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("conf", metavar="CONF", help="a YAML file, or the name of a shipped one such as poisson_noisy")
     add("--operators", type=at_least(1), metavar="N", help="how many equations to draw")
     add("--pairs", type=at_least(1), metavar="J", help="how many solutions of each")
     add("--seed", type=at_least(0), metavar="S", help="the same seed gives the same values")
-    add("--out", metavar="STORE", help="folder or URL of the store (default: HOME/stores/NAME.zarr)")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_simulation_arguments(parser)
+    parser.add_argument("--out", metavar="STORE", help="folder or URL of the store (default: HOME/stores/NAME.zarr)")
 
 
 def execute(arguments: argparse.Namespace) -> None:

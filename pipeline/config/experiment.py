@@ -109,6 +109,10 @@ class Experiment(Problem):
         slack = 1e-6 * axis.spacing
         return [index for index, value in enumerate(axis.values) if low - slack <= value <= high + slack]
 
+    def settings(self) -> dict[str, Any]:
+        """As a config file would give them, with every default filled in."""
+        return self.model_dump(mode="json", exclude_none=True)
+
     def data_settings(self) -> dict[str, Any]:
         """What must agree for two simulations to belong in one store."""
         return self.problem_settings() | {"simulate": self.simulate.model_dump(include={"pairs", "seed"})}

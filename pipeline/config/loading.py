@@ -3,13 +3,16 @@
 import copy
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import ValidationError
 from ruamel.yaml import YAML, YAMLError
 
 from genicon_models.errors import InputError, suggest
-from pipeline.config.experiment import Experiment
+from pipeline.config.experiment import Experiment, Reporting
+from pipeline.config.sections import Section
+
+Kind = TypeVar("Kind", bound=Section)
 
 MAX_BYTES = 1_000_000
 _PACKAGE = Path(__file__).resolve().parent.parent
@@ -33,11 +36,24 @@ def load_experiment(conf: str, overrides: Mapping[str, Any] | None = None) -> Ex
 
 
 def build_experiment(settings: Mapping[str, Any], overrides: Mapping[str, Any], source: str) -> Experiment:
+    return _validated(Experiment, settings, overrides, source)
+
+
+class _ReportOnly(Section):
+    report: Reporting = Reporting()
+
+
+def report_settings(config: Mapping[str, Any], overrides: Mapping[str, Any]) -> Reporting:
+    """The one section that can still be changed once a model is trained."""
+    return _validated(_ReportOnly, {"report": config.get("report", {})}, overrides, "options").report
+
+
+def _validated(kind: type[Kind], settings: Mapping[str, Any], overrides: Mapping[str, Any], source: str) -> Kind:
     merged = copy.deepcopy(dict(settings))
     for key, value in overrides.items():
         _override(merged, key, value)
     try:
-        return Experiment.model_validate(merged)
+        return kind.model_validate(merged)
     except ValidationError as error:
         raise InputError("\n".join(f"{source}: {_explain(fault)}" for fault in error.errors()[:5])) from None
 

@@ -41,7 +41,11 @@ def solve(
                 value = residual(u[i], slope, bend, given)
                 # A large residual would swallow a small nudge in rounding.
                 least = 1 + 1e-4 * abs(value)
-                du, dslope, dbend = NUDGE * (least + abs(u[i])), NUDGE * (least + abs(slope)), NUDGE * (least + abs(bend))
+                du, dslope, dbend = (
+                    NUDGE * (least + abs(u[i])),
+                    NUDGE * (least + abs(slope)),
+                    NUDGE * (least + abs(bend)),
+                )
                 by_u = (residual(u[i] + du, slope, bend, given) - value) / du
                 by_slope = (residual(u[i], slope + dslope, bend, given) - value) / (dslope * 2 * spacing)
                 by_bend = (residual(u[i], slope, bend + dbend, given) - value) / (dbend * spacing**2)

@@ -41,6 +41,11 @@ def may_have_gpus() -> bool:
     return joins_a_cluster() or torch.cuda.is_available()
 
 
+def check_device(device: str) -> None:
+    if device == "cuda" and not may_have_gpus():
+        raise InputError("--device cuda: torch finds no GPU on this machine. Leave the option out to train on CPUs.")
+
+
 def connect() -> Capacity:
     """Join the cluster at RAY_ADDRESS, or start a private Ray that ends with this process."""
     import ray
@@ -51,7 +56,9 @@ def connect() -> Capacity:
         else:
             _start_embedded()
     nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    capacity = Capacity(tuple(int(node.get("CPU", 0)) for node in nodes), sum(int(node.get("GPU", 0)) for node in nodes))
+    capacity = Capacity(
+        tuple(int(node.get("CPU", 0)) for node in nodes), sum(int(node.get("GPU", 0)) for node in nodes)
+    )
     if not capacity.cpus:
         raise InputError("The Ray cluster has no CPUs for tasks. Add a worker node, or unset RAY_ADDRESS.")
     return capacity

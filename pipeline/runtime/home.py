@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -9,6 +10,7 @@ from typing import Self
 import fsspec
 
 from genicon_models.errors import InputError
+from pipeline.runtime.console import size_in_words
 
 DEFAULT_HOME = "genicon_home"
 
@@ -39,6 +41,19 @@ def filesystem(location: str) -> tuple[fsspec.AbstractFileSystem, str]:
         return fsspec.url_to_fs(location)
     except (ImportError, ValueError) as error:
         raise InputError(f"Cannot open {location}: {error}") from None
+
+
+def require_space(location: str, needed: int, mend: str) -> None:
+    if is_remote(location):
+        return
+    folder = next(path for path in (Path(location), *Path(location).parents) if path.exists())
+    if not folder.is_dir():
+        raise InputError(f"{folder} is a file, so nothing can be written under it. Choose another place.")
+    if needed > (free := shutil.disk_usage(folder).free):
+        raise InputError(
+            f"This needs {size_in_words(needed)}, and {folder} has {size_in_words(free)} free. "
+            f"{mend}, or choose another --out."
+        )
 
 
 @dataclass(frozen=True)

@@ -32,17 +32,21 @@ def spread(
 ) -> Iterator[Result]:
     """The results for `count` items, in order, with only a few in memory at a time.
 
-    `build` runs once in each process that does work, and returns the function to apply. The first item is
-    always done here, and its time decides about Ray.
+    `build` runs once in each process that does work, and returns the function to apply. The first items are
+    always done here, and their time decides about Ray.
     """
     if worth_seconds is None:
         worth_seconds = WORTH_RUNNING_RAY_SECONDS if joins_a_cluster() or is_connected() else WORTH_RAY_SECONDS
     work, remaining = build(), iter(items)
+    busy = 0.0
     for done, item in enumerate(remaining, start=1):
         started = time.monotonic()
         result = work(item)
-        expected = (time.monotonic() - started) * (count - done)
+        took = time.monotonic() - started
         yield result
+        # The first item also pays for imports and cold caches, so it counts only if it was long in itself.
+        busy += took * (done > 1)
+        expected = (busy / (done - 1) if done > 1 else took * (took > worth_seconds)) * (count - done)
         if expected > worth_seconds and (workers != 1 or joins_a_cluster()):
             yield from _on_ray(build, remaining, workers, use_gpus)
 

@@ -1,15 +1,13 @@
 """Stage one: simulate an experiment into a store."""
 
-import shutil
 import time
 from functools import partial
-from pathlib import Path
 
 from genicon_models.errors import InputError
 from pipeline.config.experiment import Experiment
 from pipeline.equations.blocks import simulate_block
 from pipeline.runtime.console import Progress, counted, say, size_in_words
-from pipeline.runtime.home import is_remote
+from pipeline.runtime.home import require_space
 from pipeline.runtime.spreading import spread
 from pipeline.store.reading import Store
 from pipeline.store.writing import finish_store, plan_store, prepare_store, shard_writer
@@ -19,10 +17,8 @@ def simulate(experiment: Experiment, location: str, workers: int | None) -> Stor
     """Make the store, or finish, extend or repair one made from the same config."""
     existing, store = Store.open(location), plan_store(experiment, location)
     layout, pairs = store.layout, experiment.simulate.pairs
-    if existing is None:
-        _check_space(location, layout.operators * layout.operator_bytes)
-    else:
-        _check_space(location, (layout.operators - existing.layout.operators) * layout.operator_bytes)
+    added = layout.operators - (existing.layout.operators if existing else 0)
+    require_space(location, added * layout.operator_bytes, "Lower --operators or --pairs")
     # A trial finds impossible priors before anything is written, and compiles the solver once for all workers.
     try:
         simulate_block(experiment, 0)
@@ -50,14 +46,3 @@ def simulate(experiment: Experiment, location: str, workers: int | None) -> Stor
         else "Every shard is sound: nothing was simulated."
     )
     return store
-
-
-def _check_space(location: str, needed: int) -> None:
-    if is_remote(location):
-        return
-    folder = next(path for path in (Path(location), *Path(location).parents) if path.exists())
-    if needed > (free := shutil.disk_usage(folder).free):
-        raise InputError(
-            f"The store needs {size_in_words(needed)}, and {folder} has {size_in_words(free)} free. "
-            "Lower --operators or --pairs, or choose another --out."
-        )

@@ -62,7 +62,11 @@ class Store:
     @classmethod
     def newest(cls, home: Home) -> Self:
         files, folder = filesystem(home.at("stores"))
-        names = [path.rstrip("/").rsplit("/", 1)[-1] for path in files.ls(folder, detail=False)] if files.isdir(folder) else []
+        names = (
+            [path.rstrip("/").rsplit("/", 1)[-1] for path in files.ls(folder, detail=False)]
+            if files.isdir(folder)
+            else []
+        )
         stores = [store for name in names if (store := cls.open(home.at("stores", name)))]
         if not stores:
             raise InputError(f"There is no store in {home.root}. Make one: {home.command('simulate', 'poisson_noisy')}")
@@ -84,6 +88,13 @@ class Store:
     @cached_property
     def arrays(self) -> dict[str, zarr.Array]:
         return {name: zarr.open_array(f"{self.location}/{name}", mode="r") for name in self.experiment.stored}
+
+    def seen_as(self, experiment: Experiment) -> Self:
+        """The same data under the views, tasks and settings of another config of the same problem."""
+        return type(self)(
+            self.location,
+            Layout(experiment.model_copy(update={"simulate": self.experiment.simulate}), self.layout.shard_size),
+        )
 
     def completed_at(self) -> float | None:
         mark = read_json(f"{self.location}/{COMPLETE}")
@@ -112,4 +123,6 @@ class Store:
         return arrays
 
     def _damaged(self, shard: int, cause: str) -> DamagedShardError:
-        return DamagedShardError(f"Shard {shard} of {self.location} is damaged: {cause}. To repair it: {self.repair_command}")
+        return DamagedShardError(
+            f"Shard {shard} of {self.location} is damaged: {cause}. To repair it: {self.repair_command}"
+        )

@@ -48,7 +48,9 @@ class ShardStream:
         current, steps_left = self.position(step, lane)
         wanted = [current, self.position(step + steps_left, lane)[0]]
         loading = {index: future for held in self.held.values() for index, future in held.items()}
-        self.held[lane] = {index: loading.get(index) or self.reader.submit(self._load, index) for index in dict.fromkeys(wanted)}
+        self.held[lane] = {
+            index: loading.get(index) or self.reader.submit(self._load, index) for index in dict.fromkeys(wanted)
+        }
         shard, rows = self.held[lane][current].result()
         views = self.views[self.shards[current][0]]
         return views.take(shard, rows[random.integers(len(rows), size=prompts)], task, pairs, random)

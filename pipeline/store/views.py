@@ -45,7 +45,12 @@ class Views:
         return self.starting_frames if self._one_trajectory(task) else self.experiment.simulate.pairs
 
     def take(
-        self, shard: Shard, rows: Int[np.ndarray, " prompt"], task: str, pairs: int, random: np.random.Generator
+        self,
+        shard: Shard,
+        rows: Int[np.ndarray, " prompt"],
+        task: str,
+        pairs: int,
+        random: np.random.Generator,
     ) -> dict[str, Float32[np.ndarray, "prompt pair grid"]]:
         """For each row of the shard, distinct pairs of its operator."""
         stored = self.experiment.simulate.pairs

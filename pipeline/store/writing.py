@@ -43,7 +43,7 @@ def plan_store(experiment: Experiment, location: str) -> Store:
 def prepare_store(store: Store) -> None:
     """Write the description of the store and its arrays. Shards that are already there stay."""
     layout, experiment = store.layout, store.experiment
-    config = experiment.model_dump(mode="json", exclude_none=True)
+    config = experiment.settings()
     attributes = {"format_version": FORMAT_VERSION, "config": config, "shard_size": layout.shard_size}
     files, root = filesystem(store.location)
     # In one write, so that the folder is never a Zarr group without being recognisably this store.
@@ -55,7 +55,9 @@ def prepare_store(store: Store) -> None:
     files.pipe_file(f"{root}/config.yaml", text.getvalue())
 
     for name, axis in experiment.grid.items():
-        array = group.require_array(name, shape=(axis.points,), dtype="float64", dimension_names=[name], fill_value=np.nan)
+        array = group.require_array(
+            name, shape=(axis.points,), dtype="float64", dimension_names=[name], fill_value=np.nan
+        )
         array[:] = axis.values
     for name in experiment.stored:
         shape = layout.shape_of(name)
@@ -124,10 +126,18 @@ def finish_store(store: Store) -> None:
     layout = store.layout
     scalars = [name for name in store.experiment.stored if layout.dimensions_of(name) == ("operator",)]
     schema = pa.schema(
-        {"operator": pa.int64(), **dict.fromkeys(scalars, pa.float32()), "shard": pa.int64(), "split": pa.string()}
+        {
+            "operator": pa.int64(),
+            **dict.fromkeys(scalars, pa.float32()),
+            "shard": pa.int64(),
+            "split": pa.string(),
+        }
     )
     files, root = filesystem(store.location)
-    with files.open(f"{root}/_marks/catalogue.partial", "wb") as file, pq.ParquetWriter(file, schema) as catalogue:
+    with (
+        files.open(f"{root}/_marks/catalogue.partial", "wb") as file,
+        pq.ParquetWriter(file, schema) as catalogue,
+    ):
         for shard in range(layout.shards):
             operators = np.asarray(layout.operators_in(shard))
             place = {"shard": np.full(len(operators), shard), "split": np.take(SPLITS, split_of(operators))}

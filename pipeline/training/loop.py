@@ -56,9 +56,19 @@ class Rank:
             self.optimiser.load_state_dict(torch.load(self.checkpoint / OPTIMISER, self.device, weights_only=True))
             self.tick = Tick(**json.loads((self.checkpoint / CLOCK).read_text()))
         self.lanes: Sequence[int] = range(rank, plan.lanes, world)
-        stream = ShardStream(self.job.stores, self.job.views, lanes=plan.lanes, prompts_per_lane=plan.prompts_per_lane, seed=plan.seed)
+        stream = ShardStream(
+            self.job.stores,
+            self.job.views,
+            lanes=plan.lanes,
+            prompts_per_lane=plan.prompts_per_lane,
+            seed=plan.seed,
+        )
         self.episodes = Episodes(
-            spec=self.model.spec, source=stream, seed=plan.seed, prompts_per_lane=plan.prompts_per_lane, questions=plan.questions
+            spec=self.model.spec,
+            source=stream,
+            seed=plan.seed,
+            prompts_per_lane=plan.prompts_per_lane,
+            questions=plan.questions,
         )
 
     def train(self, on_tick: Callable[[Tick], None], on_checkpoint: Callable[[], None]) -> None:

@@ -11,6 +11,7 @@ from genicon_models.errors import InputError
 from genicon_models.spec import Architecture
 from pipeline.config.experiment import Training
 from pipeline.runtime.cluster import Capacity
+from pipeline.runtime.console import counted
 from pipeline.store.reading import Store
 from pipeline.store.views import Views
 
@@ -44,6 +45,13 @@ class Workers:
     on_gpus: bool
     one_node: bool
 
+    def __str__(self) -> str:
+        return (
+            counted(self.count, "GPU")
+            if self.on_gpus
+            else f"{counted(self.count, 'CPU worker')} of {counted(self.threads, 'thread')}"
+        )
+
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
@@ -72,10 +80,17 @@ def fit_workers(capacity: Capacity, wanted: int | None, on_gpus: bool, batch: in
     room = min(capacity.gpus, capacity.cpus) if on_gpus else capacity.cpus
     count = min(wanted or (room if on_gpus else LANES), room, batch or room)
     threads = max(n for n in range(1, MAX_THREADS + 1) if sum(cpus // n for cpus in capacity.cpus_by_node) >= count)
-    return Workers(count=count, threads=1 if on_gpus else threads, on_gpus=on_gpus, one_node=len(capacity.cpus_by_node) == 1)
+    return Workers(
+        count=count,
+        threads=1 if on_gpus else threads,
+        on_gpus=on_gpus,
+        one_node=len(capacity.cpus_by_node) == 1,
+    )
 
 
-def make_plan(settings: Training, workers: Workers, views: Sequence[Views], components: Mapping[str, Components]) -> Plan:
+def make_plan(
+    settings: Training, workers: Workers, views: Sequence[Views], components: Mapping[str, Components]
+) -> Plan:
     patches = settings.patches or max(part.patches_needed() for part in components.values())
     preset = PRESETS[workers.on_gpus, patches > 1]
     pairs = min(view.distinct_pairs(task) for view in views for task in view.tasks)

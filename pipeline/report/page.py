@@ -1,0 +1,58 @@
+"""The report: one page that needs no other file and no network."""
+
+import base64
+from collections.abc import Mapping
+from typing import Any
+
+import jinja2
+
+from genicon_models.predictor import Predictor
+from pipeline.config.experiment import flatten
+from pipeline.report.figures import calibration_figure, demos_figure, examples_figure, with_units
+from pipeline.report.verdict import Verdict
+from pipeline.sampling.findings import Findings
+
+
+def _number(value: float | None, form: str = ".3g") -> str:
+    return "–" if value is None else format(value, form)
+
+
+def render_report(
+    predictor: Predictor,
+    findings: Findings,
+    verdict: Verdict,
+    about: Mapping[str, Any],
+) -> str:
+    """`about` is what metrics.json holds: the job, its sources and its scores."""
+    card, spec = predictor.card, predictor.spec
+    units = card.get("config", {}).get("units", {})
+    examples = [(example, False) for example in findings.examples]
+    if findings.worst and findings.questions > len(examples):
+        examples[-1] = (findings.worst, True)
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("pipeline.report", "."), autoescape=True, undefined=jinja2.StrictUndefined
+    )
+    environment.filters |= {
+        "number": _number,
+        "image": lambda svg: f"data:image/svg+xml;base64,{base64.b64encode(svg).decode()}",
+    }
+    return environment.get_template("page.html").render(
+        about=about,
+        card=card,
+        spec=spec,
+        verdict=verdict,
+        label=lambda name: with_units(name, units),
+        examples=[
+            (example.posed, example.prediction, worst, examples_figure([example], spec, units))
+            for example, worst in examples
+        ],
+        by_demos={
+            name: (rows, demos_figure(rows, with_units(name, units))) for name, rows in about["by_demos"].items()
+        },
+        calibration={
+            name: calibration_figure(figures) for name, figures in about["scores"].items() if figures["coverage"]
+        },
+        observables=[row for row in findings.observables if row["probability"] is not None or not findings.scores],
+        parameters=sum(weights.numel() for weights in predictor.model.parameters()),
+        config=[(key, value) for key, value in flatten(card.get("config", {})) if key not in ("name", "description")],
+    )

@@ -1,0 +1,96 @@
+"""The report's first lines: whether to believe the answers, in plain words."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from pipeline.runtime.console import counted
+
+# A 90% band passes within this much of its level, or within its own sampling error.
+COVERAGE_TOLERANCE = 0.04
+STANDARD_ERRORS = 2
+FEWEST_QUESTIONS = 30
+
+
+@dataclass(frozen=True)
+class Verdict:
+    tone: Literal["good", "caution", "bad", "plain"]
+    headline: str
+    details: list[str]
+
+
+def judge_scores(scores: Mapping[str, Mapping[str, Any]], where: str) -> Verdict:
+    """From each QoI variable's figures. The variable whose bands fare worst decides."""
+    details = [_describe(name, figures, where) for name, figures in scores.items()]
+    if any(figures["coverage_90"] is None for figures in scores.values()):
+        return Verdict(
+            "plain",
+            "These predictions have no error bars.",
+            [*details, "ICON gives one answer, and GenICON needs at least two samples."],
+        )
+    if min(figures["questions"] for figures in scores.values()) < FEWEST_QUESTIONS:
+        return Verdict(
+            "caution",
+            "Too few operators were held out to judge the error bars.",
+            [*details, "Simulate more operators."],
+        )
+    excess = [
+        (figures["coverage_90"] - 0.9)
+        / max(COVERAGE_TOLERANCE, STANDARD_ERRORS * figures["coverage_90_standard_error"])
+        for figures in scores.values()
+    ]
+    if min(excess) < -1:
+        return Verdict(
+            "bad",
+            "The error bars are too narrow.",
+            [*details, "Do not rely on them. Train for longer, or draw more samples."],
+        )
+    if max(excess) > 1:
+        return Verdict("caution", "The error bars are safe, but wider than they need be.", details)
+    return Verdict("good", "The error bars hold.", details)
+
+
+def judge(
+    metrics: Mapping[str, Any],
+    doubts: Counter[str],
+    validation: Mapping[str, Mapping[str, Any]],
+    samples: int,
+) -> Verdict:
+    """Where the truth is unknown, the model's scores at the end of its training stand in."""
+    if metrics["scores"]:
+        verdict = judge_scores(metrics["scores"], "operators that the model never saw")
+    else:
+        answered = f"{counted(metrics['questions'], 'question')} answered."
+        unknown = "Their true answers are not known, so this is how the model did on simulated data."
+        if validation and samples > 1:
+            past = judge_scores(validation, "held-out operators")
+            verdict = Verdict(
+                past.tone,
+                f"{answered} In simulation, {past.headline[0].lower()}{past.headline[1:]}",
+                [unknown, *past.details],
+            )
+        else:
+            verdict = Verdict(
+                "plain", f"{answered} These predictions have no error bars." if samples == 1 else answered, []
+            )
+    if not doubts:
+        return verdict
+    share = f"{doubts.total():,} of {counted(metrics['questions'], 'answer')}"
+    reasons = [f"Not trusted, in {counted(count, 'answer')}: {reason}." for reason, count in doubts.most_common(3)]
+    if metrics["scores"] and doubts.total() <= 0.02 * metrics["questions"]:
+        return Verdict(verdict.tone, verdict.headline, [*verdict.details, *reasons])
+    return Verdict(
+        "bad",
+        f"Do not trust {share}.",
+        [*reasons, "Check the units. The summary's `trusted` column says which.", *verdict.details],
+    )
+
+
+def _describe(name: str, figures: Mapping[str, Any], where: str) -> str:
+    size = f" ({figures['relative_error']:.1%} of its typical size)" if figures["relative_error"] is not None else ""
+    error = f"On {figures['questions']:,} {where}, the predicted {name} was off by {figures['mean_absolute_error']:.3g} on average{size}"
+    if figures["coverage_90"] is None:
+        return f"{error}."
+    margin = STANDARD_ERRORS * figures["coverage_90_standard_error"]
+    return f"{error}, and the 90% band held the truth at {figures['coverage_90']:.1%} of points (± {margin:.1%})."

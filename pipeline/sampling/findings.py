@@ -1,0 +1,70 @@
+"""What a batch job learns, in a size that does not grow with the job."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from genicon_models.prediction import Prediction
+from pipeline.scoring.metrics import Scores
+from pipeline.tables.prompts import Posed
+
+EXAMPLES = 3
+OBSERVABLES = 12
+Key = TypeVar("Key")
+
+
+@dataclass(frozen=True)
+class Example:
+    posed: Posed
+    prediction: Prediction
+    crps: float = 0.0
+
+
+@dataclass
+class Findings:
+    questions: int = 0
+    doubts: Counter[str] = field(default_factory=Counter)
+    scores: dict[str, Scores] = field(default_factory=dict)
+    by_demos: dict[tuple[str, int], Scores] = field(default_factory=dict)
+    examples: list[Example] = field(default_factory=list)
+    worst: Example | None = None
+    observables: list[dict[str, Any]] = field(default_factory=list)
+
+    def add(self, posed: Posed, prediction: Prediction) -> None:
+        scores = score(posed, prediction)
+        example = Example(posed, prediction, sum(one.crps for one in scores.values()))
+        doubts = Counter([prediction.reason] if prediction.reason else [])
+        self.merge(Findings(1, doubts, scores, {}, [example], example if scores else None))
+
+    def add_with_fewer_demos(self, posed: Posed, prediction: Prediction) -> None:
+        _accumulate(self.by_demos, {(name, len(posed.demos)): one for name, one in score(posed, prediction).items()})
+
+    def merge(self, other: "Findings") -> None:
+        self.questions += other.questions
+        self.doubts += other.doubts
+        _accumulate(self.scores, other.scores)
+        _accumulate(self.by_demos, other.by_demos)
+        self.examples = (self.examples + other.examples)[:EXAMPLES]
+        self.observables = (self.observables + other.observables)[:OBSERVABLES]
+        self.worst = max(filter(None, [self.worst, other.worst]), key=lambda example: example.crps, default=None)
+
+    def metrics(self) -> dict[str, Any]:
+        by_demos: dict[str, dict[int, Any]] = {}
+        for (name, demos), scores in sorted(self.by_demos.items()):
+            by_demos.setdefault(name, {})[demos] = scores.figures()
+        return {
+            "questions": self.questions,
+            "untrusted": self.doubts.total(),
+            "scores": {name: scores.figures() for name, scores in self.scores.items()},
+            "by_demos": by_demos,
+        }
+
+
+def score(posed: Posed, prediction: Prediction) -> dict[str, Scores]:
+    return {name: Scores.of(prediction[name], truth) for name, truth in (posed.truth or {}).items()}
+
+
+def _accumulate(totals: dict[Key, Scores], more: Mapping[Key, Scores]) -> None:
+    for key, scores in more.items():
+        totals[key] = totals[key] + scores if key in totals else scores

@@ -1,0 +1,87 @@
+"""Questions with known answers, from operators that the model did not train on."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from genicon_models.errors import InputError
+from genicon_models.prompts import Question, Reading, as_points
+from genicon_models.spec import ModelSpec
+from pipeline.store.reading import Store
+from pipeline.store.views import Views
+from pipeline.tables.prompts import Posed
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Held-out operators of one shard, counted among themselves. Small enough to send to a worker."""
+
+    shard: int
+    start: int
+    stop: int
+
+    def __len__(self) -> int:
+        return self.stop - self.start
+
+
+@dataclass
+class HeldOut:
+    """One prompt for each operator of a split: as many demos as the model trained with, and one question."""
+
+    store: Store
+    spec: ModelSpec
+    task: str
+    split: str
+    seed: int
+    sweep: bool  # whether to ask again with each smaller number of demos
+    _last_read: dict[int, list[Posed]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        wanted, found = self.spec.tasks[self.task], self.store.experiment.tasks.get(self.task)
+        if not found or (tuple(found.condition), tuple(found.qoi)) != (wanted.condition, wanted.qoi):
+            raise InputError(
+                f"{self.store.location} has no task '{self.task}' ({', '.join(wanted.condition)} → "
+                f"{', '.join(wanted.qoi)}). Give --data a store of the model's own problem."
+            )
+        self.views = Views(self.store.experiment, [self.task])
+        self.grids = {
+            name: as_points(self.spec, name, variable.grid) for name, variable in self.views.variables.items()
+        }
+        self.demos = min(self.spec.architecture.max_demos, self.views.distinct_pairs(self.task) - 1)
+
+    @property
+    def lengths(self) -> dict[str, int]:
+        return {name: len(self.grids[name]) for name in self.spec.tasks[self.task].qoi}
+
+    def selections(self, operators: int, size: int) -> Iterator[Selection]:
+        """The split's first `operators`, at most `size` at a time."""
+        for shard in range(self.store.layout.shards):
+            count = min(operators, len(self.store.layout.rows_in(shard, self.split)))
+            yield from (Selection(shard, start, min(start + size, count)) for start in range(0, count, size))
+            if not (operators := operators - count):
+                return
+
+    def pose(self, selection: Selection) -> list[Posed]:
+        if selection.shard not in self._last_read:
+            self._last_read = {selection.shard: self._pose_shard(selection.shard)}
+        return self._last_read[selection.shard][selection.start : selection.stop]
+
+    def _pose_shard(self, shard: int) -> list[Posed]:
+        layout, task = self.store.layout, self.spec.tasks[self.task]
+        rows, random = layout.rows_in(shard, self.split), np.random.default_rng([self.seed, shard])
+        taken = self.views.take(self.store.read(shard, self.views.sources), rows, self.task, self.demos + 1, random)
+        posed = []
+        for index, row in enumerate(rows):
+            *demos, last = (
+                {name: Reading(grid, taken[name][index, pair].astype(float)) for name, grid in self.grids.items()}
+                for pair in range(self.demos + 1)
+            )
+            question = Question(
+                {name: last[name] for name in task.condition},
+                self.task,
+                {name: self.grids[name] for name in task.qoi},
+            )
+            truth = {name: last[name].values for name in task.qoi}
+            posed.append(Posed(str(layout.operators_in(shard)[row]), str(self.demos + 1), demos, question, truth))
+        return posed

@@ -1,0 +1,118 @@
+"""A batch job's files. They are streamed into a draft folder, and appear only once they are whole."""
+
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet
+import zarr
+
+from genicon_models.errors import InputError
+from pipeline.runtime.console import say, size_in_words
+from pipeline.runtime.home import filesystem, is_remote, require_space
+from pipeline.sampling.findings import Findings
+from pipeline.sampling.jobs import BatchJob
+from pipeline.sampling.worker import Answers, Request
+from pipeline.store.reading import read_json
+from pipeline.store.writing import consolidate
+from pipeline.tables.summary import inert
+
+METRICS, REPORT = "metrics.json", "report.html"
+# The report comes last: where it is, the rest is too.
+FILES = (METRICS, "summary.parquet", "summary.csv", "observables.csv", "samples.zarr", REPORT)
+# What a spreadsheet can open.
+MAX_CSV_ROWS = 1_048_575
+SUMMARY_BYTES_PER_ROW = {"parquet": 80, "csv": 200}
+CHUNK_VALUES = 2**19
+
+
+def check_destination(location: str, job: BatchJob) -> None:
+    """Refuse before any work, rather than replace a file of the user's or fill the disk."""
+    files, root = filesystem(location)
+    if files.isfile(root):
+        raise InputError(f"{location} is a file. Give --out a folder.")
+    earlier = read_json(f"{location}/{METRICS}")
+    ours = isinstance(earlier, dict) and "genicon" in earlier
+    if not ours and (taken := [name for name in FILES if files.exists(f"{root}/{name}")]):
+        raise InputError(f"{location} already holds a {taken[0]} that genicon did not write. Choose another --out.")
+    request, with_csv = job.request, job.cells <= MAX_CSV_ROWS
+    samples = 4 * request.questions * request.kept_samples * request.most_points * len(request.predicted)
+    summary = job.cells * (SUMMARY_BYTES_PER_ROW["parquet"] + with_csv * SUMMARY_BYTES_PER_ROW["csv"])
+    require_space(tempfile.gettempdir() if is_remote(location) else location, samples + summary, "Lower --keep-samples")
+    if not with_csv:
+        say(f"The summary has {job.cells:,} rows, more than a spreadsheet holds, so summary.csv is left out.")
+    if request.kept_samples < request.samples:
+        say(
+            f"samples.zarr keeps {request.kept_samples} of the {request.samples} samples ({size_in_words(samples)}); "
+            "--keep-samples changes that. Summaries use them all."
+        )
+
+
+@contextmanager
+def drafted(location: str) -> Iterator[Path]:
+    """A folder whose files replace those at `location` if the block ends well."""
+    files, root = filesystem(location)
+    files.makedirs(root, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".draft-", dir=None if is_remote(location) else location) as draft:
+        yield Path(draft)
+        for name in reversed(FILES):
+            if files.exists(f"{root}/{name}"):
+                files.rm(f"{root}/{name}", recursive=True)
+        for path in (Path(draft, name) for name in FILES if Path(draft, name).exists()):
+            if is_remote(location):
+                files.put(str(path), f"{root}/{path.name}", recursive=True)
+            else:
+                shutil.move(path, location)
+
+
+def write_answers(folder: Path, job: BatchJob, results: Iterable[Answers]) -> Findings:
+    findings, samples = Findings(), zarr.open_group(folder / "samples.zarr", mode="w")
+    with ExitStack() as open_files:
+        writers: dict[str, Any] = {}
+
+        def append(name: str, table: pa.Table) -> None:
+            is_csv = name.endswith(".csv")
+            if name not in writers:
+                kind = pyarrow.csv.CSVWriter if is_csv else pyarrow.parquet.ParquetWriter
+                writers[name] = open_files.enter_context(kind(folder / name, table.schema))
+            writers[name].write_table(inert(table) if is_csv else table)
+
+        for answers in results:
+            append("summary.parquet", answers.summary)
+            if job.cells <= MAX_CSV_ROWS:
+                append("summary.csv", answers.summary)
+            append("observables.csv", answers.observables)
+            if not findings.questions:
+                arrays = _create_arrays(samples, job.request, answers.arrays)
+            for name, values in answers.arrays.items():
+                arrays[name][findings.questions : findings.questions + len(values)] = values
+            findings.merge(answers.findings)
+    consolidate(str(folder / "samples.zarr"))
+    return findings
+
+
+def _create_arrays(group: zarr.Group, request: Request, first: dict[str, np.ndarray]) -> dict[str, zarr.Array]:
+    dimensions = {1: ("question",), 2: ("question", "point"), 3: ("question", "sample", "point")}
+    coordinates = " ".join(name for name in first if name not in request.predicted)
+    return {
+        name: group.create_array(
+            name,
+            shape=(request.questions, *values.shape[1:]),
+            chunks=(
+                max(1, min(request.questions, 1024, CHUNK_VALUES // values[0:1].size)),
+                *values.shape[1:],
+            ),
+            dtype=str if values.ndim == 1 else values.dtype,
+            fill_value="" if values.ndim == 1 else np.nan,
+            compressors=None if values.ndim == 3 else "auto",
+            dimension_names=dimensions[values.ndim],
+            attributes={"coordinates": coordinates} if values.ndim == 3 else {},
+        )
+        for name, values in first.items()
+    }

@@ -1,0 +1,85 @@
+"""Single numbers of a predicted function, such as max(u), and the chance of passing a limit."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from genicon_models.errors import InputError
+from genicon_models.prediction import Prediction
+from genicon_models.spec import ModelSpec
+from pipeline.config.expressions import Call, is_condition, names_in, parse
+from pipeline.config.scope import Scope
+from pipeline.equations.evaluation import evaluate
+from pipeline.tables.prompts import Posed
+from pipeline.tables.summary import QUANTILES
+
+SCHEMA = pa.schema(
+    dict.fromkeys(["prompt", "pair", "expression"], pa.string())
+    | dict.fromkeys(["probability", "mean", "std", *QUANTILES, "monte_carlo_error"], pa.float64())
+)
+
+
+def choose_observables(texts: Sequence[str], spec: ModelSpec, predicted: Sequence[str]) -> list[str]:
+    """The user's expressions, checked; or else the extremes of each predicted variable."""
+    scope = Scope(spec.coordinates)
+    for name in predicted:
+        coordinate = spec.variables[name].coordinate
+        scope.define(name, name, (coordinate,) if coordinate else ())
+    for text in texts:
+        key = f"--exceed '{text}'"
+        try:
+            tree = parse(text)
+        except InputError as error:
+            raise InputError(f"{key}: {error}") from None
+        if scope.check(key, text) or not set(names_in(tree)) & set(predicted):
+            raise InputError(f"{key}: write one number of a predicted variable, as in 'max({predicted[0]}) > 1'.")
+        if is_condition(tree) and not spec.architecture.generative:
+            raise InputError(f"{key}: a deterministic model gives no probabilities. Train with --model genicon.")
+    extremes = {name: [f"min({name})", f"max({name})"] if scope.names[name] else [name] for name in predicted}
+    return list(texts) or [text for found in extremes.values() for text in found]
+
+
+def observe(
+    spec: ModelSpec, texts: Sequence[str], posed: Sequence[Posed], predictions: Sequence[Prediction]
+) -> pa.Table:
+    rows = [
+        {"prompt": one.prompt, "pair": one.pair, "expression": text, **figures}
+        for one, prediction in zip(posed, predictions, strict=True)
+        for text in texts
+        if (figures := _figures(spec, text, prediction))
+    ]
+    return pa.Table.from_pylist(rows, SCHEMA)
+
+
+def _figures(spec: ModelSpec, text: str, prediction: Prediction) -> dict[str, Any]:
+    """Nothing, where the expression is about a variable that this question did not ask for."""
+    tree, count = parse(text), len(prediction.samples)
+    used = [name for name in names_in(tree) if name in spec.variables]
+    if not set(used) <= set(prediction.points):
+        return {}
+    values = {name: prediction[name].samples[None] for name in used}
+    values |= {str(spec.variables[name].coordinate): prediction.points[name][None, None] for name in used}
+    try:
+        drawn = evaluate(tree, values).ravel()
+    except ValueError:
+        raise InputError(f"--exceed '{text}': its variables are predicted at different points. Use --at.") from None
+    figures: dict[str, Any] = {}
+    if isinstance(tree, Call) and is_condition(tree):
+        # Smoothed, so that an event that no sample shows is not claimed to be impossible.
+        smoothed = (drawn.sum() + 1) / (count + 2)
+        figures = {
+            "probability": drawn.mean(),
+            "monte_carlo_error": np.sqrt(smoothed * (1 - smoothed) / count),
+        }
+        # The distribution shown is that of the quantity compared with the limit.
+        sides = [side for side in tree.arguments if names_in(side) and not is_condition(side)]
+        if len(sides) != 1:
+            return figures
+        drawn = evaluate(sides[0], values).ravel()
+    if count == 1:
+        return figures | {"mean": drawn[0]}
+    quantiles = Prediction(drawn[:, None], {}).quantile(list(QUANTILES.values()))[:, 0]
+    spread = {"mean": drawn.mean(), "std": drawn.std(), "monte_carlo_error": drawn.std() / np.sqrt(count)}
+    return spread | dict(zip(QUANTILES, quantiles, strict=True)) | figures

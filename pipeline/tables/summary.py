@@ -1,0 +1,81 @@
+"""Predictions as a table with one row per predicted cell."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from genicon_models.prediction import Prediction
+from genicon_models.predictor import Predictor
+from genicon_models.spec import ModelSpec
+from pipeline.tables.prompts import Posed, as_prompts
+
+QUANTILES = {"q05": 0.05, "q25": 0.25, "q50": 0.5, "q75": 0.75, "q95": 0.95}
+# Questions are answered in groups of about this many sampled values, which bounds memory.
+VALUES_PER_GROUP = 2**22
+MAX_GROUP = 256
+
+
+def group_size(samples: int, cells: int) -> int:
+    return max(1, min(MAX_GROUP, VALUES_PER_GROUP // (samples * cells)))
+
+
+def cells_in(posed: Posed) -> int:
+    return sum(map(len, posed.question.at.values()))
+
+
+def in_groups(posed: Sequence[Posed], samples: int) -> list[Sequence[Posed]]:
+    size = group_size(samples, max(map(cells_in, posed)))
+    return [posed[start : start + size] for start in range(0, len(posed), size)]
+
+
+def predict(predictor: Predictor, posed: Sequence[Posed], samples: int, seed: int) -> list[Prediction]:
+    return [one for answers in predictor.answer(as_prompts(posed), samples, seed) for one in answers]
+
+
+def summarise(spec: ModelSpec, posed: Sequence[Posed], predictions: Sequence[Prediction]) -> pa.Table:
+    curves = [(one, name, whole[name]) for one, whole in zip(posed, predictions, strict=True) for name in whole.points]
+    owner = np.repeat(np.arange(len(curves)), [len(curve.mean) for _, _, curve in curves])
+
+    def labels(values: Sequence[object]) -> pa.Array:
+        return pa.array(values).take(owner)
+
+    def numbers(parts: Sequence[np.ndarray]) -> pa.Array:
+        return pa.array(np.concatenate(parts), pa.float64(), from_pandas=True)
+
+    columns = {
+        "prompt": labels([one.prompt for one, _, _ in curves]),
+        "pair": labels([one.pair for one, _, _ in curves]),
+    }
+    for coordinate in spec.coordinates:
+        columns[coordinate] = numbers(
+            [
+                curve.points[name] + (0 if spec.variables[name].coordinate == coordinate else np.nan)
+                for _, name, curve in curves
+            ]
+        )
+    columns["variable"] = labels([name for _, name, _ in curves])
+    columns["mean"] = numbers([curve.mean for _, _, curve in curves])
+    columns["std"] = numbers([curve.std for _, _, curve in curves])
+    quantiles = [curve.quantile(list(QUANTILES.values())) for _, _, curve in curves]
+    columns |= {column: numbers([rows[index] for rows in quantiles]) for index, column in enumerate(QUANTILES)}
+    columns["trusted"] = labels([curve.trusted for _, _, curve in curves])
+    columns["reason"] = labels([curve.reason for _, _, curve in curves])
+    if truths := [one.truth[name] for one, name, _ in curves if one.truth]:
+        columns["truth"] = numbers(truths)
+    return pa.table(columns)
+
+
+def inert(table: pa.Table) -> pa.Table:
+    """For CSV: text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    for index, (field, column) in enumerate(zip(table.schema, table.columns, strict=True)):
+        if pa.types.is_string(field.type):
+            risky = pc.and_not(
+                pc.match_substring_regex(column, r"^[=+\-@\t\r]"),
+                pc.match_substring_regex(column, r"^[+-]?[0-9.]+$"),
+            )
+            table = table.set_column(
+                index, field, pc.if_else(risky, pc.binary_join_element_wise("'", column, ""), column)
+            )
+    return table

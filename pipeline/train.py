@@ -1,0 +1,48 @@
+"""python -m pipeline.train [CONF]"""
+
+import argparse
+import sys
+
+from pipeline.runtime.commands import Command, at_least, overrides
+from pipeline.runtime.console import say
+from pipeline.runtime.home import Home
+
+
+def add_training_arguments(parser: argparse.ArgumentParser) -> None:
+    budget = parser.add_mutually_exclusive_group()
+    budget.add_argument("--minutes", type=float, metavar="M", help="train for this long")
+    budget.add_argument("--steps", type=at_least(1), metavar="N", help="train for this many steps, repeatably")
+    add = parser.add_argument
+    add(
+        "--model",
+        choices=["genicon", "icon"],
+        help="genicon samples the answer (default); icon gives its mean",
+    )
+    add("--task", metavar="NAME", help="learn only this task (default: all of the config's)")
+    add("--name", help="the name to register (default: the config's)")
+    add("--device", choices=["auto", "cpu", "cuda"], default="auto", help="default: GPUs where there are any")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("conf", nargs="?", metavar="CONF", help="a YAML file or a shipped name (default: the store's)")
+    parser.add_argument("--data", action="append", default=[], metavar="STORE", help="default: CONF's, or the newest")
+    add_training_arguments(parser)
+
+
+def execute(arguments: argparse.Namespace) -> None:
+    from pipeline.stages.inputs import Lesson
+
+    home, changes = Home.resolve(arguments.home), overrides(arguments, "train", "minutes", "steps", "model")
+    lesson = Lesson.find(home, arguments.conf, arguments.data, changes, arguments.task, arguments.name)
+
+    from pipeline.stages.training import train
+
+    registered = train(lesson, home, arguments.workers, arguments.device)
+    print(registered.folder, flush=True)
+    say(f"Next: {home.command('batch_sample', '--model', f'models:/{lesson.name}/{registered.version}')}")
+
+
+COMMAND = Command("pipeline.train", "Train an in-context operator network, and register it.", add_arguments, execute)
+
+if __name__ == "__main__":
+    sys.exit(COMMAND.main())
