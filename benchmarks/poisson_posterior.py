@@ -82,7 +82,7 @@ def expected_crps(
     count = len(samples)
     half_spread = ((2 * np.arange(count) + 1 - count) @ np.sort(samples, axis=0)).mean() / count**2
     distance = mean_distance(samples, nodes, weights).mean()
-    return distance - half_spread, distance - half_spread * count / (count - 1)
+    return distance - half_spread, distance - half_spread * count / max(count - 1, 1)
 
 
 def compare(model: Predictor, prompts: int, seed: int, demos: int = 5, samples: int = 1000) -> Comparison:

@@ -1,7 +1,6 @@
 """Prompts as tensors. Training and prediction both reach the model through these."""
 
 from dataclasses import dataclass
-from typing import Self
 
 import torch
 from jaxtyping import Bool, Float, Float64, Int
@@ -21,8 +20,8 @@ class Readings:
     points: Float64[Tensor, "design point"]
     seen: Bool[Tensor, "design point"]
 
-    def to(self, device: torch.device) -> Self:
-        return type(self)(*(tensor.to(device, non_blocking=True) for tensor in vars(self).values()))
+    def to(self, device: torch.device) -> "Readings":
+        return Readings(*(tensor.to(device, non_blocking=True) for tensor in vars(self).values()))
 
 
 @dataclass(frozen=True)
@@ -33,6 +32,6 @@ class Batch:
     task: Int[Tensor, "prompt question"]
     demos: int
 
-    def to(self, device: torch.device) -> Self:
+    def to(self, device: torch.device) -> "Batch":
         readings = {name: variable.to(device) for name, variable in self.readings.items()}
-        return type(self)(readings, self.task.to(device, non_blocking=True), self.demos)
+        return Batch(readings, self.task.to(device, non_blocking=True), self.demos)

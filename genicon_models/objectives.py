@@ -1,7 +1,6 @@
 """What training minimises. Errors are scaled so that a question's norm is its root mean square."""
 
 from dataclasses import dataclass
-from typing import Self
 
 import torch
 from jaxtyping import Bool, Float
@@ -20,8 +19,8 @@ class Episode:
     batch: Batch
     noise: Float[Tensor, "prompt question sample noise"]
 
-    def to(self, device: torch.device) -> Self:
-        return type(self)(self.batch.to(device), self.noise.to(device, non_blocking=True))
+    def to(self, device: torch.device) -> "Episode":
+        return Episode(self.batch.to(device), self.noise.to(device, non_blocking=True))
 
 
 def squared_error(errors: Float[Tensor, "prompt question sample cell"]) -> Float[Tensor, " prompt"]:

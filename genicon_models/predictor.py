@@ -1,6 +1,6 @@
 """The one prediction path, behind the Python API, the batch job and the MLflow model."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,7 @@ import torch
 from jaxtyping import Float64
 from torch import Tensor
 
-from genicon_models.collation import SAMPLE_BUDGET, Asked, Part, batches, collate
+from genicon_models.collation import SAMPLE_BUDGET, Part, batches, collate
 from genicon_models.errors import InputError
 from genicon_models.head import noise_width
 from genicon_models.limits import MAX_SAMPLES
@@ -60,18 +60,16 @@ class Predictor:
         samples = self.sample_count(samples)
         if not 0 <= seed < 2**63:
             raise InputError(f"The seed is a whole number from 0 to 2^63 - 1, not {seed}.")
-        found = {
-            asked.place: prediction
-            for parts in batches(self.spec, prompts, samples)
-            for asked, prediction in self._answer_batch(parts, samples, seed)
-        }
+        found: dict[tuple[int, int], Prediction] = {}
+        for parts in batches(self.spec, prompts, samples):
+            found |= self._answer_batch(parts, samples, seed)
         return [
             [found[index, position] for position in range(len(prompt.questions))]
             for index, prompt in enumerate(prompts)
         ]
 
     @torch.inference_mode()
-    def _answer_batch(self, parts: Sequence[Part], samples: int, seed: int) -> Iterator[tuple[Asked, Prediction]]:
+    def _answer_batch(self, parts: Sequence[Part], samples: int, seed: int) -> dict[tuple[int, int], Prediction]:
         model, architecture = self.model, self.spec.architecture
         context = model.read(collate(self.spec, parts).to(model.device))
         width = noise_width(architecture)
@@ -84,11 +82,13 @@ class Predictor:
             name: torch.cat([some[name][1] for some in slices], dim=2) + baseline[:, :, None]
             for name, (baseline, _) in slices[0].items()
         }
+        found = {}
         for row, (part, reasons) in enumerate(zip(parts, reasons_to_doubt(model, context), strict=True)):
             for column, asked in enumerate(part.asked):
                 at = asked.question.at
                 cells = [self._at(name, functions[name][row, column], points) for name, points in at.items()]
-                yield asked, Prediction(torch.cat(cells, dim=1).cpu().numpy(), at, reasons[column])
+                found[asked.place] = Prediction(torch.cat(cells, dim=1).cpu().numpy(), at, reasons[column])
+        return found
 
     def _at(
         self, name: str, functions: Float64[Tensor, "sample grid"], points: Points

@@ -1,7 +1,7 @@
 """Everything needed to rebuild a model but its weights."""
 
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float64
@@ -68,7 +68,7 @@ class ModelSpec:
         return list(dict.fromkeys(v.coordinate for v in self.variables.values() if v.coordinate))
 
     @classmethod
-    def from_json(cls, saved: dict[str, Any]) -> Self:
+    def from_json(cls, saved: dict[str, Any]) -> "ModelSpec":
         def tupled(fields: dict[str, Any]) -> dict[str, Any]:
             return {key: tuple(value) if isinstance(value, list) else value for key, value in fields.items()}
 

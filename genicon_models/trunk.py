@@ -69,7 +69,8 @@ class DemoAttention(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.query, self.key, self.value, self.out = (nn.Linear(width, width) for _ in range(4))
+        self.query, self.value, self.out = (nn.Linear(width, width) for _ in range(3))
+        self.key = nn.Linear(width, width, bias=False)
         # Something to attend to when there are no demos.
         self.blank = nn.Parameter(torch.zeros(width))
 

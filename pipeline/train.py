@@ -3,6 +3,7 @@
 import argparse
 import sys
 
+from pipeline.config.loading import build_experiment, load_experiment
 from pipeline.runtime.commands import Command, at_least, overrides
 from pipeline.runtime.console import say
 from pipeline.runtime.home import Home
@@ -30,10 +31,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> None:
-    from pipeline.stages.inputs import Lesson
-
     home, changes = Home.resolve(arguments.home), overrides(arguments, "train", "minutes", "steps", "model")
-    lesson = Lesson.find(home, arguments.conf, arguments.data, changes, arguments.task, arguments.name)
+    experiment = load_experiment(arguments.conf, changes) if arguments.conf else None
+
+    from pipeline.stages.inputs import Lesson, find_stores
+
+    stores = find_stores(home, arguments.data, experiment, arguments.conf)
+    experiment = experiment or build_experiment(stores[0].experiment.settings(), changes, stores[0].location)
+    lesson = Lesson.of(experiment, stores, arguments.task, arguments.name)
 
     from pipeline.stages.training import train
 

@@ -24,6 +24,9 @@ class Section(BaseModel):
         for key in given if isinstance(given, dict) else ():
             if key not in known:
                 raise ValueError(f"unknown key '{key}'. {suggest(str(key), known)}")
+            # Pydantic would read `steps: true` as one step.
+            if isinstance(given[key], bool) and key not in ("periodic", "keep"):
+                raise ValueError(f"'{key}' cannot be {str(given[key]).lower()}. Give it a value.")
         return given
 
 

@@ -1,12 +1,11 @@
 """Which stores and config a training is about. Checked before anything slow is imported."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 from genicon_models.errors import InputError, suggest
 from pipeline.config.experiment import Experiment, check_label, differences, fingerprint
-from pipeline.config.loading import build_experiment, load_experiment
 from pipeline.runtime.home import Home
 from pipeline.store.layout import FEWEST_OPERATORS
 from pipeline.store.reading import Store
@@ -41,28 +40,17 @@ class Lesson:
         default = experiment.name + (f"_{task}" if task else "") + ("_icon" if experiment.train.model == "icon" else "")
         return cls(check_label(name or default), experiment, [store.seen_as(experiment) for store in stores], tasks)
 
-    @classmethod
-    def find(
-        cls,
-        home: Home,
-        conf: str | None,
-        data: Sequence[str],
-        overrides: Mapping[str, Any],
-        task: str | None,
-        name: str | None,
-    ) -> Self:
-        experiment = load_experiment(conf, overrides) if conf else None
-        if data:
-            stores = [Store.open_complete(location) for location in data]
-        elif conf and experiment:
-            stores = [Store.open_complete(home.store(experiment.name), f"Make it: {home.command('simulate', conf)}")]
-        else:
-            stores = [Store.newest(home)]
-        experiment = experiment or build_experiment(stores[0].experiment.settings(), overrides, stores[0].location)
-        return cls.of(experiment, stores, task, name)
-
     @property
     def recipe(self) -> str:
         """The same for two trainings that were asked to do the same thing."""
         settings = self.experiment.model_dump(mode="json", exclude={"report", "simulate"})
         return fingerprint([self.name, settings, [store.identity for store in self.stores], self.tasks])
+
+
+def find_stores(home: Home, data: Sequence[str], experiment: Experiment | None, conf: str) -> list[Store]:
+    """Those given, or else the config's own, or else the newest."""
+    if data:
+        return [Store.open_complete(location) for location in data]
+    if experiment:
+        return [Store.open_complete(home.store(experiment.name), f"Make it: {home.command('simulate', conf)}")]
+    return [Store.newest(home)]

@@ -1,5 +1,6 @@
 """A prompt table's rows, gathered into demos and questions."""
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -65,7 +66,7 @@ def parse_points(texts: Sequence[str], spec: ModelSpec) -> dict[str, Points]:
         try:
             if ":" in wanted:
                 start, stop, step = map(float, wanted.split(":"))
-                count = min(int((stop - start) / step + 1e-9) + 1, MAX_POINTS + 1)
+                count = min(math.floor((stop - start) / step + 1e-9) + 1, MAX_POINTS + 1)
                 points = [float(f"{start + index * step:.14g}") for index in range(count)]
             else:
                 points = list(dict.fromkeys(map(float, wanted.split(","))))

@@ -51,6 +51,11 @@ class Rank:
             weight_decay=0.0,
             precondition_frequency=20,
         )
+        # SOAP takes its first eigenbases from its first gradient. That has low rank, so rounding would choose
+        # most of them, and the steps would depend on the number of workers. Zeros give the identity.
+        for weights in self.model.parameters():
+            weights.grad = torch.zeros_like(weights)
+        self.optimiser.step()
         self.tick = Tick(step=0, seconds=0.0, loss=math.nan)
         if self.checkpoint:
             self.optimiser.load_state_dict(torch.load(self.checkpoint / OPTIMISER, self.device, weights_only=True))

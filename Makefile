@@ -1,0 +1,36 @@
+PYTHON ?= $(shell command -v python3.11 || command -v python3.12 || echo python3)
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+TORCH := $(shell grep '^torch==' constraints.txt)
+
+.PHONY: setup demo test lint benchmarks
+
+setup: .venv/ready
+
+demo: setup
+	$(BIN)/python -m pipeline.run poisson_noisy
+
+test: setup
+	$(BIN)/python -m pytest
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+benchmarks: setup
+	$(PIP) --editable '.[benchmarks]'
+	$(BIN)/python -m benchmarks.simulation
+
+# On Linux the usual torch brings gigabytes of CUDA, so without a GPU the CPU build is installed first:
+# from a local wheel folder if pip knows one, and else from PyTorch's own index.
+.venv/ready: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	@if [ "$$(uname)" = Linux ] && ! nvidia-smi -L >/dev/null 2>&1; then \
+		echo "No GPU: installing the CPU build of torch."; \
+		$(PIP) --no-deps --no-index '$(TORCH)+cpu' 2>/dev/null || \
+		$(PIP) --no-deps --index-url https://download.pytorch.org/whl/cpu '$(TORCH)+cpu' || true; \
+	fi
+	$(PIP) --editable '.[dev]'
+	touch $@

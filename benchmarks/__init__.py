@@ -1,0 +1,1 @@
+"""Measurements of speed and calibration. Each module runs as a script."""

@@ -1,0 +1,57 @@
+import os
+
+import pytest
+import torch
+from hypothesis import settings
+
+from pipeline.config.loading import load_experiment
+from pipeline.stages.simulation import simulate
+from tests.helpers import RIG, train_here
+
+settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _isolated(tmp_path_factory):
+    """Nothing here may reach the cluster, tracking server or home of whoever runs the tests."""
+    for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI"):
+        os.environ.pop(name, None)
+    os.environ["GENICON_HOME"] = str(tmp_path_factory.mktemp("unused_home"))
+    os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+    torch.set_num_threads(1)
+
+
+def _store(tmp_path_factory, conf, **settings):
+    experiment = load_experiment(conf, {f"simulate.{key}": value for key, value in settings.items()})
+    return simulate(experiment, str(tmp_path_factory.mktemp("stores") / "store.zarr"), workers=1)
+
+
+@pytest.fixture(scope="session")
+def poisson_store(tmp_path_factory):
+    return _store(tmp_path_factory, "poisson_noisy", operators=4000)
+
+
+@pytest.fixture(scope="session")
+def shock_store(tmp_path_factory):
+    return _store(tmp_path_factory, "conservation_laws", operators=64, pairs=10)
+
+
+@pytest.fixture(scope="session")
+def rig_store(tmp_path_factory):
+    return _store(tmp_path_factory, str(RIG))
+
+
+@pytest.fixture(scope="session")
+def poisson_model(poisson_store):
+    return train_here(poisson_store, steps=700, batch=64, width=32, depth=2, learning_rate=1e-2)
+
+
+@pytest.fixture(scope="session")
+def shock_model(shock_store):
+    return train_here(shock_store, steps=10, batch=8, width=32, depth=2)
+
+
+@pytest.fixture(scope="session")
+def rig_model(rig_store):
+    return train_here(rig_store, steps=10, batch=8, width=32, depth=1)

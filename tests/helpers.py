@@ -1,0 +1,88 @@
+import os
+import sys
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+import torch.distributed as dist
+
+from genicon_models.folder import pack_model
+from genicon_models.model import OperatorModel
+from genicon_models.predictor import Predictor
+from pipeline.config.experiment import Training
+from pipeline.store.views import Views
+from pipeline.training.job import Job
+from pipeline.training.loop import Rank
+from pipeline.training.plan import Workers, make_plan, survey
+
+ROOT = Path(__file__).parent.parent
+RIG = ROOT / "tests" / "rig.yaml"
+ONE_CPU = Workers(count=1, threads=1, on_gpus=False, one_node=True)
+
+
+def reference_data(name):
+    path = ROOT.parent / "shared" / "data" / name
+    if not path.exists():
+        pytest.skip(f"{name} is outside data, which is not part of the project")
+    return np.load(path)
+
+
+def make_job(store, **settings):
+    views = [Views(store.experiment, list(store.experiment.tasks))]
+    components = survey([store], views)
+    plan = make_plan(Training(**settings), ONE_CPU, views, components)
+    model = OperatorModel.untrained(views[0].variables, views[0].tasks, plan.architecture, components, plan.seed)
+    return Job(plan=plan, stores=[store], views=views, untrained=pack_model(model, {}))
+
+
+@contextmanager
+def process_group(folder, rank=0, world=1):
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
+    dist.init_process_group("gloo", init_method=Path(folder, "meeting").as_uri(), rank=rank, world_size=world)
+    try:
+        yield
+    finally:
+        dist.destroy_process_group()
+
+
+def train_here(store, **settings):
+    with tempfile.TemporaryDirectory() as folder, process_group(folder):
+        rank = Rank(make_job(store, **settings), torch.device("cpu"))
+        rank.train(lambda tick: None, lambda: None)
+    return Predictor(rank.model, {})
+
+
+def stored_pairs(store, task, count, row=0, seed=0):
+    """Pairs of one operator, in the form that the Python API takes."""
+    views = Views(store.experiment, [task])
+    taken = views.take(store.read(0, views.sources), np.array([row]), task, count, np.random.default_rng(seed))
+    return [
+        {
+            name: (np.array(variable.grid), taken[name][0, pair].astype(float))
+            if variable.coordinate
+            else float(taken[name][0, pair, 0])
+            for name, variable in views.variables.items()
+        }
+        for pair in range(count)
+    ]
+
+
+def poisson_table(store, prompts=("bar7",), demos=3, questions=1):
+    frames = [
+        pd.DataFrame(
+            {
+                "prompt": prompt,
+                "pair": index + 1,
+                "x": pair["k"][0],
+                "k": pair["k"][1],
+                "u": pair["u"][1] if index < demos else np.nan,
+            }
+        )[::10]
+        for row, prompt in enumerate(prompts)
+        for index, pair in enumerate(stored_pairs(store, "forward", demos + questions, row))
+    ]
+    return pd.concat(frames, ignore_index=True).round(5)

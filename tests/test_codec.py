@@ -1,0 +1,95 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from genicon_models.batch import Readings
+from genicon_models.codec import Codec, Components
+from genicon_models.interpolation import stencil
+from genicon_models.spec import Variable
+
+LINE = Variable(coordinate="x", grid=tuple(np.linspace(0, 1, 101).tolist()))
+RING = Variable(coordinate="x", grid=tuple((np.arange(100) / 100).tolist()), period=1.0)
+
+
+def kernel(first, second):
+    return np.exp(-(np.subtract.outer(first, second) ** 2) / (2 * 0.3**2))
+
+
+def fitted(variable, sample, patches):
+    components = Components.of(variable, torch.from_numpy(sample))
+    codec = Codec(variable, components.rank(patches), patches)
+    codec.fit(components)
+    return codec
+
+
+def encode(codec, points, values):
+    points = torch.tensor(np.array([points]), dtype=torch.float64)
+    return codec.encode(
+        Readings(torch.tensor(np.array([[values]])), torch.zeros(1, 1, dtype=torch.long), points, points == points)
+    )
+
+
+@pytest.fixture(scope="module")
+def smooth():
+    sample = np.random.default_rng(0).multivariate_normal(
+        np.zeros(101), kernel(LINE.grid, LINE.grid), 40_000, method="eigh"
+    )
+    return fitted(LINE, sample, 1)
+
+
+@given(st.lists(st.floats(0, 1), min_size=1, max_size=9))
+def test_interpolation_is_exact_for_cubics(points):
+    indices, weights = stencil(LINE, torch.tensor(points, dtype=torch.float64), 4)
+    cubic = np.polynomial.Polynomial([1, -2, 3, 5])
+    np.testing.assert_allclose(
+        (cubic(np.array(LINE.grid))[indices.numpy()] * weights.numpy()).sum(-1), cubic(np.array(points)), atol=1e-12
+    )
+
+
+def test_interpolation_wraps_around_a_ring():
+    points = torch.tensor([0.0, 0.004, 0.995, 1.0], dtype=torch.float64)
+    indices, weights = stencil(RING, points, 4)
+    wave = torch.sin(2 * torch.pi * torch.tensor(RING.grid, dtype=torch.float64) + 1)
+    torch.testing.assert_close(
+        (wave[indices] * weights).sum(-1), torch.sin(2 * torch.pi * points + 1), atol=1e-6, rtol=0
+    )
+
+
+def test_a_few_points_give_the_gaussian_process_posterior(smooth):
+    points, values = np.array([0.123, 0.5, 0.871]), np.array([1.0, -0.5, 0.3])
+    exact = kernel(LINE.grid, points) @ np.linalg.solve(kernel(points, points), values)
+    np.testing.assert_allclose(smooth.complete(encode(smooth, points, values).coefficients)[0, 0], exact, atol=0.02)
+
+
+def test_uneven_points_give_the_features_of_the_whole_curve_with_less_doubt_than_few(smooth):
+    def at(points):
+        return encode(smooth, points, np.sin(4 * points))
+
+    whole, uneven, few = (
+        at(np.array(LINE.grid)),
+        at(np.r_[0, np.random.default_rng(1).random(40), 1]),
+        at(np.array([0.2, 0.7])),
+    )
+    torch.testing.assert_close(uneven.features, whole.features, atol=2e-3, rtol=0)
+    assert (whole.doubt <= uneven.doubt).all()
+    assert (uneven.doubt < few.doubt).all()
+
+
+@pytest.mark.parametrize(("variable", "patches"), [(LINE, 1), (LINE, 7), (RING, 10), (RING, 7)])
+def test_decoding_undoes_encoding(variable, patches):
+    sample = 300 + np.random.default_rng(0).normal(size=(2000, 30)) @ np.random.default_rng(1).normal(
+        size=(30, len(variable.grid))
+    )
+    codec = fitted(variable, sample, patches)
+    np.testing.assert_allclose(
+        codec.decode(encode(codec, variable.grid, sample[0]).features)[0, 0] + codec.mean, sample[0], atol=1e-4
+    )
+
+
+def test_a_variable_that_never_varies_is_encoded_finitely():
+    for level in (0.0, 5.0):
+        encoding = encode(fitted(LINE, np.full((50, 101), level), 1), [0.5], [level])
+        assert encoding.features.abs().max() < 1e-3
+        assert encoding.doubt.isfinite().all()

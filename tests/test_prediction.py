@@ -1,0 +1,151 @@
+import json
+import re
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from genicon_models import InputError, load
+from genicon_models.folder import write_model
+from genicon_models.prediction import Prediction
+from genicon_models.prompts import Prompt, Question, as_pair
+from tests.helpers import stored_pairs
+
+X = np.linspace(0, 1, 11)
+
+
+@pytest.fixture(scope="module")
+def pairs(poisson_store):
+    return stored_pairs(poisson_store, "forward", 8)
+
+
+def as_prompt(model, demos, conditions):
+    questions = [Question(as_pair(model.spec, {"k": pair["k"]}), "forward", {"u": X}) for pair in conditions]
+    return Prompt([as_pair(model.spec, demo) for demo in demos], questions)
+
+
+@given(st.integers(0, 2**32))
+def test_an_answer_depends_on_no_order_and_no_other_question(poisson_model, pairs, seed):
+    random = np.random.default_rng(seed)
+    alone = poisson_model.sample(pairs[:4], {"k": pairs[4]["k"]}, at=X, samples=16)
+    order = random.permutation(101)
+    shuffled = [
+        {name: (x[order], values[order]) for name, (x, values) in pairs[index].items()}
+        for index in random.permutation(4)
+    ]
+    crowd = [
+        as_prompt(poisson_model, pairs[: random.integers(6)], pairs[6:]),
+        as_prompt(poisson_model, shuffled, pairs[7:3:-1]),
+    ]
+    np.testing.assert_allclose(poisson_model.answer(crowd, 16, 0)[1][-1].samples, alone.samples, atol=1e-5)
+
+
+def test_seeds_repeat_and_differ(poisson_model, pairs):
+    first, again, other = (
+        poisson_model.sample(pairs[:2], {"k": pairs[2]["k"]}, seed=seed).samples for seed in (1, 1, 2)
+    )
+    assert first.shape == (256, 101)
+    assert np.array_equal(first, again)
+    assert not np.allclose(first, other)
+
+
+def test_questions_share_the_doubt_about_their_operator_but_not_their_noise(poisson_model, pairs):
+    """With one demo half the variance is the operator's. The same condition is asked twice."""
+    ((first, second),) = poisson_model.answer([as_prompt(poisson_model, pairs[:1], [pairs[1], pairs[1]])], 2048, 0)
+    assert 0.25 < np.corrcoef(first.samples[:, 5], second.samples[:, 5])[0, 1] < 0.7
+
+
+def test_a_half_finished_question_is_conditioned_on(poisson_model, pairs):
+    x, u = pairs[3]["u"]
+    blind = poisson_model.sample(pairs[:3], {"k": pairs[3]["k"]})
+    begun = poisson_model.sample(pairs[:3], {"k": pairs[3]["k"], "u": (x[:50], u[:50])})
+    assert begun.std.mean() < 0.6 * blind.std.mean()
+    assert np.abs(begun.mean - u).mean() < 0.04
+
+
+def test_the_wrong_units_and_noise_are_not_trusted(poisson_model, pairs):
+    x, k = pairs[3]["k"]
+    assert poisson_model.sample(pairs[:3], {"k": (x, k)}).trusted
+    assert "k is far outside" in poisson_model.sample(pairs[:3], {"k": (x, 100 + 0 * k)}).reason
+    noisy = {"k": (x, k), "u": (x, pairs[3]["u"][1] + np.random.default_rng(0).normal(0, 0.1, 101))}
+    assert "u is rougher" in poisson_model.sample([noisy], {"k": (x, k)}).reason
+
+
+@pytest.mark.parametrize(("task", "condition"), [("forward", "u"), ("reverse", "u_next")])
+def test_every_sample_conserves_mass(shock_model, shock_store, task, condition):
+    *demos, last = stored_pairs(shock_store, task, 4)
+    prediction = shock_model.sample(demos, {condition: last[condition]}, samples=8)
+    np.testing.assert_allclose(prediction.samples.mean(axis=1), last[condition][1].mean(), atol=1e-5)
+
+
+def test_turning_the_ring_by_a_patch_turns_the_answer(shock_model, shock_store):
+    def mean(cells):
+        *demos, last = (
+            {name: (x, np.roll(values, cells)) for name, (x, values) in pair.items()}
+            for pair in stored_pairs(shock_store, "forward", 4)
+        )
+        return np.roll(shock_model.sample(demos, {"u": last["u"]}, samples=2048).mean, -cells)
+
+    np.testing.assert_allclose(mean(30), mean(0), atol=5e-3)
+
+
+def test_scalars_and_several_qois(rig_model, rig_store):
+    *demos, last = stored_pairs(rig_store, "forward", 3)
+    prediction = rig_model.sample(demos, {"load": last["load"], "ambient": last["ambient"]}, at=[0.5, 1.55], samples=8)
+    assert (prediction["u"].samples.shape, prediction["peak"].samples.shape) == ((8, 2), (8, 1))
+    np.testing.assert_allclose(prediction.mean, 300, atol=10)
+
+
+@given(st.integers(2, 50), st.floats(0, 1))
+def test_quantiles_are_numpys(count, level):
+    samples = np.random.default_rng(count).normal(size=(count, 3))
+    np.testing.assert_allclose(Prediction(samples, {}).quantile(level), np.quantile(samples, level, axis=0), atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"question": {"kk": (X, X)}}, "Did you mean 'k'?"),
+        ({"question": {"k": X}}, "give it as (points, values)"),
+        ({"question": {"k": (X, X[1:])}}, "expected values of shape (11,), received (10,)"),
+        ({"question": {"k": (2 * X, X)}}, "x = 1.2 is outside the model's domain, 0 to 1"),
+        ({"question": {"k": (X, X + np.inf)}}, "infinite"),
+        ({"question": {"u": (X, X)}}, "a question needs values of k"),
+        ({"demos": [{"k": (X, X)}]}, "a demo has no value of u"),
+        ({"demos": [{"k": (X, X), "u": (X, X)}] * 257}, "may have 256 demos"),
+        ({"at": [np.nan]}, "outside the model's domain"),
+        ({"samples": 0}, "1 to 100,000 samples"),
+        ({"task": "backward"}, "no task 'backward'"),
+    ],
+)
+def test_bad_prompts_are_explained(poisson_model, change, message):
+    with pytest.raises(InputError, match=re.escape(message)):
+        poisson_model.sample(**{"demos": [], "question": {"k": (X, X)}} | change)
+
+
+def test_a_saved_model_answers_alike_without_ray_or_mlflow(poisson_model, tmp_path):
+    write_model(tmp_path, poisson_model.model, {})
+    program = f"""
+import sys
+from genicon_models import load
+print(load({str(tmp_path)!r}).sample([], {{"k": ([0, 1], [1, 2])}}, at=[0.3]).mean.tolist())
+assert not {{"ray", "mlflow", "zarr", "pipeline"}} & set(sys.modules)
+"""
+    printed = subprocess.run([sys.executable, "-c", program], check=True, capture_output=True).stdout
+    assert json.loads(printed) == pytest.approx(
+        poisson_model.sample([], {"k": ([0, 1], [1, 2])}, at=[0.3]).mean, abs=1e-6
+    )
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["model.json", "model.safetensors"]
+
+
+def test_a_damaged_or_newer_model_is_refused(poisson_model, tmp_path):
+    write_model(tmp_path, poisson_model.model, {})
+    (tmp_path / "model.safetensors").write_bytes(b"cut short")
+    with pytest.raises(InputError, match="damaged"):
+        load(tmp_path)
+    (tmp_path / "model.json").write_text('{"format_version": 99}')
+    with pytest.raises(InputError, match="Upgrade genicon"):
+        load(tmp_path)

@@ -1,0 +1,130 @@
+import math
+from dataclasses import replace
+
+import pytest
+import torch
+import torch.multiprocessing
+
+from benchmarks.poisson_posterior import compare
+from genicon_models.folder import unpack_model
+from pipeline.runtime.cluster import Capacity
+from pipeline.runtime.commands import StageFailedError
+from pipeline.training import loop
+from pipeline.training.loop import Rank
+from pipeline.training.plan import fit_workers
+from tests.helpers import make_job, process_group, train_here
+
+CPU = torch.device("cpu")
+SMALL = {"batch": 16, "width": 32, "depth": 2}
+
+
+def flat(tensors):
+    return torch.cat([tensor.detach().flatten() for tensor in tensors])
+
+
+def train_as_rank(rank, world, job, folder):
+    torch.set_num_threads(1)
+    with process_group(folder, rank, world):
+        results = {}
+        for name, budget in {
+            "first": {"steps": 1},
+            "later": {"steps": 6},
+            "timed": {"steps": None, "minutes": 0.01},
+        }.items():
+            worker = Rank(replace(job, plan=replace(job.plan, **budget)), CPU)
+            worker.train(lambda tick: None, lambda: None)
+            parameters = list(worker.model.parameters())
+            results[name] = {
+                "weights": flat(parameters),
+                "gradient": flat(p.grad for p in parameters),
+                "tick": vars(worker.tick),
+            }
+        torch.save(results, folder / f"{rank}.pt")
+
+
+@pytest.fixture(scope="module")
+def by_world(poisson_store, tmp_path_factory):
+    job, results = make_job(poisson_store, **SMALL), {"start": None}
+    for world in (1, 2, 3):
+        folder = tmp_path_factory.mktemp("ranks")
+        torch.multiprocessing.spawn(train_as_rank, (world, job, folder), nprocs=world)
+        results[world] = [torch.load(folder / f"{rank}.pt") for rank in range(world)]
+    return results | {"start": flat(unpack_model(job.untrained)[0].parameters())}
+
+
+@pytest.mark.parametrize("world", [2, 3])
+def test_several_workers_take_the_same_step_as_one(by_world, world):
+    one, several = by_world[1][0], by_world[world][0]
+    torch.testing.assert_close(several["first"]["gradient"], one["first"]["gradient"], atol=1e-7, rtol=1e-4)
+    assert several["later"]["tick"]["loss"] == pytest.approx(one["later"]["tick"]["loss"], rel=1e-4)
+    moved = one["later"]["weights"] - by_world["start"]
+    assert (several["later"]["weights"] - one["later"]["weights"]).norm() < 0.01 * moved.norm()
+
+
+@pytest.mark.parametrize("world", [2, 3])
+@pytest.mark.parametrize("budget", ["later", "timed"])
+def test_ranks_stop_together_with_equal_weights(by_world, world, budget):
+    first, *others = (rank[budget] for rank in by_world[world])
+    for other in others:
+        assert other["tick"] == first["tick"]
+        assert torch.equal(other["weights"], first["weights"])
+
+
+def test_resuming_gives_the_weights_of_an_unbroken_run(poisson_store, tmp_path, monkeypatch):
+    monkeypatch.setattr(loop, "TICK_SECONDS", 0)
+    monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
+    job = make_job(poisson_store, steps=30, **SMALL)
+    with process_group(tmp_path):
+        unbroken = Rank(job, CPU)
+        unbroken.train(lambda tick: None, lambda: unbroken.tick.step == 13 and unbroken.save(tmp_path / "saved"))
+        resumed = Rank(job, CPU, tmp_path / "saved")
+        assert resumed.tick.step == 13
+        resumed.train(lambda tick: None, lambda: None)
+    torch.testing.assert_close(flat(resumed.model.parameters()), flat(unbroken.model.parameters()))
+
+
+def test_a_loss_that_is_not_finite_stops_before_any_checkpoint(poisson_store, tmp_path):
+    with process_group(tmp_path):
+        rank = Rank(make_job(poisson_store, steps=30, **SMALL), CPU)
+
+        def poison(tick):
+            rank.model.embed.bias.data.fill_(math.nan)
+
+        with pytest.raises(StageFailedError, match="diverged"):
+            rank.train(poison, lambda: pytest.fail("a checkpoint was written"))
+
+
+@pytest.mark.parametrize(
+    ("capacity", "wanted", "on_gpus", "expected"),
+    [
+        (Capacity((2,), 0), 8, False, (2, 1)),
+        (Capacity((2,), 0), 1, False, (1, 2)),
+        (Capacity((3, 3), 0), 3, False, (3, 1)),
+        (Capacity((64,), 0), None, False, (8, 4)),
+        (Capacity((0, 16, 16), 4), 8, True, (4, 1)),
+    ],
+)
+def test_no_more_workers_are_asked_for_than_fit(capacity, wanted, on_gpus, expected):
+    workers = fit_workers(capacity, wanted, on_gpus, None)
+    assert (workers.count, workers.threads) == expected
+
+
+def test_a_short_training_comes_near_the_exact_posterior(poisson_model):
+    result = compare(poisson_model, prompts=100, seed=1, samples=256)
+    assert 1 < result.crps_ratio < 1.05
+    assert result.spread == pytest.approx(result.exact_spread, rel=0.1)
+    assert result.exact_spread == pytest.approx(0.109, abs=0.001)
+
+
+def test_more_demos_than_in_training_do_no_harm(poisson_model):
+    def crps(demos):
+        result = compare(poisson_model, prompts=60, seed=1, demos=demos, samples=256)
+        return result.crps_ratio * result.exact_spread
+
+    assert crps(40) < crps(5)
+
+
+def test_icon_learns_the_posterior_mean(poisson_store):
+    icon = train_here(poisson_store, model="icon", steps=400, batch=64, width=32, depth=2, learning_rate=1e-2)
+    # The CRPS of the exact mean alone is √2 times the posterior's, where that is normal.
+    assert compare(icon, prompts=100, seed=1).crps_ratio == pytest.approx(math.sqrt(2), rel=0.04)
