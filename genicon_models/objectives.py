@@ -53,14 +53,14 @@ class Objective(nn.Module):
 
     def __init__(self, model: OperatorModel, bfloat16: bool) -> None:
         super().__init__()
-        self.model, self.bfloat16 = model, bfloat16
+        self.model, self.in_bfloat16 = model, bfloat16
         self.score = energy_score if model.spec.architecture.generative else squared_error
         is_qoi = [[name in task.qoi for name in model.spec.predicted] for task in model.spec.tasks.values()]
         self.register_buffer("is_qoi", torch.tensor(is_qoi, device=model.device))
 
     def forward(self, episode: Episode) -> Float[Tensor, ""]:
         batch = episode.batch
-        functions = self.model.generate(self.model.read(batch, self.bfloat16), episode.noise, self.bfloat16)
+        functions = self.model.generate(self.model.read(batch, self.in_bfloat16), episode.noise, self.in_bfloat16)
         errors = []
         for index, (name, (baseline, change)) in enumerate(functions.items()):
             wanted = (batch.readings[name].values[:, batch.demos :] - baseline).float()

@@ -19,13 +19,11 @@ def _attend(
     keys: Float[Tensor, "set key head channel"],
     values: Float[Tensor, "set key head channel"],
 ) -> Float[Tensor, "set query width"]:
-    parts = [part.transpose(1, 2) for part in (queries, keys, values)]
     if queries.is_cpu:
         # On CPUs the fused kernel's backward pass is four times slower in bfloat16.
-        with torch.autocast("cpu", enabled=False):
-            mixed = scaled_dot_product_attention(*(part.float() for part in parts))
-    else:
-        mixed = scaled_dot_product_attention(*parts)
+        queries, keys, values = queries.float(), keys.float(), values.float()
+    with torch.autocast("cpu", enabled=False):
+        mixed = scaled_dot_product_attention(queries.transpose(1, 2), keys.transpose(1, 2), values.transpose(1, 2))
     return mixed.transpose(1, 2).flatten(2)
 
 
@@ -54,6 +52,12 @@ class PatchAttention(nn.Module):
         angles = 2 * torch.pi / circumference * torch.arange(patches)[:, None, None] * turns
         self.register_buffer("cosine", torch.cat([angles.cos(), angles.cos()], -1), persistent=False)
         self.register_buffer("sine", torch.cat([-angles.sin(), angles.sin()], -1), persistent=False)
+        # Heads start out looking at the patches +1, -1, +2, -2 … away, which they would be slow to learn.
+        heads = torch.arange(width // HEAD_WIDTH)
+        towards = ((heads // 2 + 1) * (1 - 2 * (heads % 2)))[:, None] * angles[1]
+        with torch.no_grad():
+            self.query.bias.copy_(1.5 * torch.cat([towards.cos(), towards.sin()], -1).flatten())
+            self.key.bias.copy_(1.5 * (torch.arange(width) % HEAD_WIDTH < HEAD_WIDTH // 2))
 
     def forward(self, tokens: Float[Tensor, "prompt pair patch width"]) -> Float[Tensor, "prompt pair patch width"]:
         pairs = tokens.flatten(0, 1)

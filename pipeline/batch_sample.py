@@ -81,9 +81,12 @@ def execute(arguments: argparse.Namespace) -> None:
     location = lasting(arguments.out) if arguments.out else fresh_folder(home, model)
     print(sample(model, assignment, location, arguments.workers), flush=True)
     if not arguments.prompts:
-        say(
-            f"Next, with your own measurements: {home.command('batch_sample', '--model', model.label, '--prompts', 'TABLE.csv')}"
-        )
+        suggest_a_table(home, model.label)
+
+
+def suggest_a_table(home: Home, model: str) -> None:
+    command = home.command("batch_sample", "--model", model, "--prompts", "TABLE.csv")
+    say(f"Next, with your own measurements: {command}")
 
 
 COMMAND = Command(

@@ -3,9 +3,9 @@
 import argparse
 import sys
 
+from pipeline.batch_sample import suggest_a_table
 from pipeline.config.loading import load_experiment
 from pipeline.runtime.commands import Command, overrides
-from pipeline.runtime.console import say
 from pipeline.runtime.home import Home
 from pipeline.simulate import add_simulation_arguments
 from pipeline.train import add_training_arguments
@@ -26,7 +26,7 @@ def execute(arguments: argparse.Namespace) -> None:
 
     report, model = run_stages(experiment, home, arguments.task, arguments.name, arguments.workers, arguments.device)
     print(report, flush=True)
-    say(f"Next, with your own measurements: {home.command('batch_sample', '--model', model, '--prompts', 'TABLE.csv')}")
+    suggest_a_table(home, model)
 
 
 COMMAND = Command("pipeline.run", "Simulate, train and report. Finished stages are not redone.", add_arguments, execute)

@@ -9,6 +9,7 @@ from collections import ChainMap
 
 import numpy as np
 from jaxtyping import Float32
+from threadpoolctl import ThreadpoolController
 
 from genicon_models.errors import InputError
 from pipeline.config.experiment import Experiment
@@ -29,6 +30,8 @@ def block_size(experiment: Experiment) -> int:
     return min(MAX_BLOCK, 2 ** max(0, int(math.log2(VALUES_PER_BLOCK / values))))
 
 
+# One thread, so that sums are taken in the same order in every process.
+@ThreadpoolController().wrap(limits=1, user_api="blas")
 def simulate_block(experiment: Experiment, block: int) -> dict[str, Float32[np.ndarray, "operator ..."]]:
     """Every stored variable for one block of operators, in the store's layout."""
     grid, settings = experiment.grid, experiment.simulate

@@ -63,8 +63,8 @@ def _from_registry(home: Home, name: str | None, alias: str | None, version: str
     client = open_client(home)
     if name is None:
         # A shared server also holds other people's models.
-        versions = client.search_model_versions("tags.recipe != ''", order_by=["creation_timestamp DESC"])
-        if not (name := next((found.name for found in versions if found.tags.get("home") == home.root), None)):
+        latest = client.search_model_versions("tags.recipe != ''", order_by=["creation_timestamp DESC"])
+        if not (name := next((found.name for found in latest if found.tags.get("home") == home.root), None)):
             raise InputError(f"{unknown} {train_one}")
     if not (matches := client.search_registered_models(f"name = '{name}'")):
         known = [model.name for model in client.search_registered_models()]

@@ -3,9 +3,9 @@
 from typing import Any
 
 import mlflow.models
-import mlflow.pyfunc
 import pandas as pd
 import pyarrow as pa
+from mlflow.pyfunc.model import PythonModel
 
 from genicon_models import load
 from genicon_models.predictor import DEFAULT_SAMPLES
@@ -14,7 +14,7 @@ from pipeline.tables.prompts import pose_questions
 from pipeline.tables.summary import in_groups, predict, summarise
 
 
-class PromptTableModel(mlflow.pyfunc.PythonModel):
+class PromptTableModel(PythonModel):
     def load_context(self, context: Any) -> None:
         self.predictor = load(context.artifacts["model"])
 

@@ -53,6 +53,6 @@ def render_report(
             name: calibration_figure(figures) for name, figures in about["scores"].items() if figures["coverage"]
         },
         observables=[row for row in findings.observables if row["probability"] is not None or not findings.scores],
-        parameters=sum(weights.numel() for weights in predictor.model.parameters()),
+        parameters=predictor.model.size,
         config=[(key, value) for key, value in flatten(card.get("config", {})) if key not in ("name", "description")],
     )

@@ -89,7 +89,8 @@ def judge(
 
 def _describe(name: str, figures: Mapping[str, Any], where: str) -> str:
     size = f" ({figures['relative_error']:.1%} of its typical size)" if figures["relative_error"] is not None else ""
-    error = f"On {figures['questions']:,} {where}, the predicted {name} was off by {figures['mean_absolute_error']:.3g} on average{size}"
+    off_by = f"off by {figures['mean_absolute_error']:.3g} on average{size}"
+    error = f"On {figures['questions']:,} {where}, the predicted {name} was {off_by}"
     if figures["coverage_90"] is None:
         return f"{error}."
     margin = STANDARD_ERRORS * figures["coverage_90_standard_error"]

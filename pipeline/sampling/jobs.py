@@ -63,7 +63,7 @@ def held_out_job(predictor: Predictor, held_out: HeldOut, operators: int, option
     selections = list(held_out.selections(operators, size))
     if not (questions := sum(map(len, selections))):
         raise InputError(
-            f"{held_out.store.location} is too small to hold any {held_out.split} operator. Simulate {FEWEST_OPERATORS} or more."
+            f"{held_out.store.location} holds no {held_out.split} operator. Simulate {FEWEST_OPERATORS} or more."
         )
     most = max(
         map(

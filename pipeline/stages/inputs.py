@@ -34,7 +34,7 @@ class Lesson:
                 )
             if store.layout.operators < FEWEST_OPERATORS:
                 raise InputError(
-                    f"{store.location}: too few operators to hold any out. Simulate with --operators {FEWEST_OPERATORS} or more."
+                    f"{store.location}: too few operators to hold any out. Simulate {FEWEST_OPERATORS} or more."
                 )
         tasks = [task] if task else list(experiment.tasks)
         default = experiment.name + (f"_{task}" if task else "") + ("_icon" if experiment.train.model == "icon" else "")

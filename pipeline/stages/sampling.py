@@ -39,7 +39,8 @@ def from_table(model: FoundModel, table: str, task: str | None, at: Sequence[str
     demos = {one.prompt: len(one.demos) for one in posed}
     if alone := [prompt for prompt, count in demos.items() if not count]:
         say(f"{counted(len(alone), 'prompt')} without demos, such as '{alone[0]}': the answers show the prior alone.")
-    source = f"{table}: {counted(len(demos), 'prompt')}, {counted(sum(demos.values()), 'demo')}, {counted(len(posed), 'question')}"
+    counts = {"prompt": len(demos), "demo": sum(demos.values()), "question": len(posed)}
+    source = f"{table}: {', '.join(counted(count, noun) for noun, count in counts.items())}"
     return Assignment(
         table_job(model.predictor, posed, options),
         list(dict.fromkeys(one.question.task for one in posed)),

@@ -98,9 +98,7 @@ def _choose_workers(wanted: int | None, device: str, batch: int | None) -> Worke
     if wanted and workers.count < wanted:
         room = counted(capacity.gpus, "GPU") if workers.on_gpus else counted(capacity.cpus, "CPU")
         limit = f"a batch of {batch}" if workers.count == batch else room
-        say(
-            f"{wanted} workers were asked for, but with {limit} there is room for {workers.count}. Training on {workers.count}."
-        )
+        say(f"{wanted} workers were asked for, but with {limit} there is room for {workers.count}.")
     return workers
 
 
@@ -109,10 +107,11 @@ def _announce(lesson: Lesson, plan: Plan, workers: Workers, model: OperatorModel
     if shape.max_demos < lesson.experiment.train.demos:
         say(f"The store has pairs for only {counted(shape.max_demos, 'demo')} and a question, so prompts stop at that.")
     budget = counted(plan.steps, "step") if plan.steps else f"{plan.minutes:g} min"
+    kind, precision = "GenICON" if shape.generative else "ICON", "bfloat16" if plan.bfloat16 else "float32"
+    say(f"Training {lesson.name} ({kind}; {', '.join(lesson.tasks)}) for {budget} on {workers}.")
     say(
-        f"Training {lesson.name} ({'GenICON' if shape.generative else 'ICON'}; {', '.join(lesson.tasks)}) for {budget} on {workers}.\n"
-        f"Network: {sum(weights.numel() for weights in model.parameters()):,} parameters, width {shape.width}, depth {shape.depth}, "
-        f"{counted(shape.patches, 'token')} a pair. Batch: {plan.batch} prompts, in {'bfloat16' if plan.bfloat16 else 'float32'}."
+        f"Network: {model.size:,} parameters, width {shape.width}, depth {shape.depth}, "
+        f"{counted(shape.patches, 'token')} a pair. Batch: {plan.batch} prompts, in {precision}."
     )
 
 
@@ -131,9 +130,7 @@ def _fit(job: Job, workers: Workers, checkpoints: str, run: Run) -> tuple[Operat
             run.log_metrics({"loss": tick.loss, "prompts_per_second": rate}, tick.step)
 
         model, end = launch(job, workers, checkpoints, on_tick)
-    say(
-        f"Trained for {counted(end.step, 'step')} in {end.seconds:.0f} s ({end.step * job.plan.batch / end.seconds:,.0f} prompts a second)."
-    )
+    say(f"Trained for {counted(end.step, 'step')} of {job.plan.batch} prompts in {end.seconds:.0f} s.")
     return model, end
 
 

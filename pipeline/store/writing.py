@@ -6,13 +6,13 @@ import time
 import warnings
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import zarr
 from ruamel.yaml import YAML
-from threadpoolctl import ThreadpoolController
 from zarr.codecs import Crc32cCodec
 
 from genicon_models.errors import InputError
@@ -44,7 +44,7 @@ def prepare_store(store: Store) -> None:
     """Write the description of the store and its arrays. Shards that are already there stay."""
     layout, experiment = store.layout, store.experiment
     config = experiment.settings()
-    attributes = {"format_version": FORMAT_VERSION, "config": config, "shard_size": layout.shard_size}
+    attributes: dict[str, Any] = {"format_version": FORMAT_VERSION, "config": config, "shard_size": layout.shard_size}
     files, root = filesystem(store.location)
     # In one write, so that the folder is never a Zarr group without being recognisably this store.
     group = zarr.open_group(store.location, mode="a", attributes=dict(attributes), use_consolidated=False)
@@ -90,16 +90,14 @@ def consolidate(location: str) -> None:
 
 def shard_writer(store: Store) -> Callable[[int], int]:
     """A function that makes sure of one shard, and returns how many operators it had to simulate."""
-    return partial(_ensure_shard, store, ThreadpoolController())
+    return partial(_ensure_shard, store)
 
 
-def _ensure_shard(store: Store, threads: ThreadpoolController, shard: int) -> int:
+def _ensure_shard(store: Store, shard: int) -> int:
     try:
         store.read(shard, store.experiment.stored)
     except DamagedShardError:
-        # One thread, so that sums are taken in the same order in every process.
-        with threads.limit(limits=1):
-            return _write_shard(store, shard)
+        return _write_shard(store, shard)
     return 0
 
 

@@ -74,7 +74,7 @@ def parse_points(texts: Sequence[str], spec: ModelSpec) -> dict[str, Points]:
             points = []
         if not 0 < len(points) <= MAX_POINTS:
             raise InputError(
-                f"--at {text}: write {coordinate}=FROM:TO:STEP or {coordinate}=1,2,4, with at most {MAX_POINTS:,} points."
+                f"--at {text}: write {coordinate}=FROM:TO:STEP or {coordinate}=1,2,4, up to {MAX_POINTS:,} points."
             )
         chosen[coordinate] = np.array(points)
     return chosen

@@ -7,12 +7,14 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import nullcontext
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import ray.train
 import ray.train.torch
 import torch
+from ray.train.v2.api.config import FailureConfig
 from ray.util.queue import Empty, Queue
 
 from genicon_models.errors import InputError
@@ -46,7 +48,7 @@ def launch(job: Job, workers: Workers, location: str, on_tick: Callable[[Tick], 
             storage_path=storage,
             checkpoint_config=ray.train.CheckpointConfig(num_to_keep=2),
             # Left at its default, the controller retries for ever on a cluster that stays busy.
-            failure_config=ray.train.FailureConfig(max_failures=RETRIES, controller_failure_limit=RETRIES),
+            failure_config=FailureConfig(max_failures=RETRIES, controller_failure_limit=RETRIES),
         ),
     )
     outcome = _in_background(trainer.fit)
@@ -58,7 +60,7 @@ def launch(job: Job, workers: Workers, location: str, on_tick: Callable[[Tick], 
                 continue
             if isinstance(event, Exception):
                 raise event
-            on_tick(event)
+            on_tick(Tick(**event))
         checkpoint = outcome.result().checkpoint
     except ray.train.TrainingFailedError as error:
         raise StageFailedError(f"{error}\nThe same command continues from the last checkpoint.") from None
@@ -96,8 +98,12 @@ def _run_rank(config: dict[str, Any]) -> None:
             rank.save(Path(draft))
             ray.train.report({}, checkpoint=ray.train.Checkpoint.from_directory(draft) if leads else None)
 
+    def on_tick(tick: Tick) -> None:
+        if leads:
+            events.put(asdict(tick))  # as plain data, or the queue's process would import torch to read it
+
     try:
-        rank.train(events.put if leads else lambda _: None, on_checkpoint)
+        rank.train(on_tick, on_checkpoint)
     except (InputError, StageFailedError) as error:
         # A retry would meet the same fault, so the driver is told at once.
         events.put(error)
