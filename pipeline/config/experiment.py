@@ -65,7 +65,7 @@ class Training(Section):
     width: int | None = Field(default=None, ge=32, le=2048, multiple_of=32)
     depth: int | None = Field(default=None, ge=1, le=48)
     patches: int | None = Field(default=None, ge=1, le=256)
-    learning_rate: float = Field(default=3e-3, gt=0, le=1)
+    learning_rate: float | None = Field(default=None, gt=0, le=1)
     precision: Literal["float32", "bfloat16"] | None = None
     seed: Seed = 0
 

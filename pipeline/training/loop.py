@@ -48,6 +48,7 @@ class Rank:
             SOAP,
             parameters_as_bucket_view=True,
             lr=plan.learning_rate,
+            betas=(0.9, 0.99),
             weight_decay=0.0,
             precondition_frequency=20,
         )

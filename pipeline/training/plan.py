@@ -26,15 +26,16 @@ class Preset:
     width: int
     depth: int
     batch: int
+    learning_rate: float
     minutes: float
 
 
 # By (on GPUs, several patches).
 PRESETS = {
-    (False, False): Preset(width=64, depth=3, batch=256, minutes=3),
-    (False, True): Preset(width=96, depth=4, batch=32, minutes=10),
-    (True, False): Preset(width=256, depth=6, batch=4096, minutes=5),
-    (True, True): Preset(width=256, depth=8, batch=512, minutes=20),
+    (False, False): Preset(width=64, depth=3, batch=128, learning_rate=5e-3, minutes=3),
+    (False, True): Preset(width=64, depth=4, batch=32, learning_rate=5e-3, minutes=10),
+    (True, False): Preset(width=256, depth=6, batch=4096, learning_rate=2e-3, minutes=5),
+    (True, True): Preset(width=256, depth=8, batch=512, learning_rate=2e-3, minutes=20),
 }
 
 
@@ -110,7 +111,7 @@ def make_plan(
         questions=min(settings.questions, pairs - demos),
         minutes=None if settings.steps else settings.minutes or preset.minutes,
         steps=settings.steps,
-        learning_rate=settings.learning_rate,
+        learning_rate=settings.learning_rate or preset.learning_rate,
         bfloat16=settings.precision == "bfloat16" if settings.precision else workers.on_gpus,
         seed=settings.seed,
     )
