@@ -71,9 +71,7 @@ def mean_distance(
 
 
 def expected_crps(
-    samples: Float[np.ndarray, "sample point"],
-    nodes: Float[np.ndarray, " node"],
-    weights: Float[np.ndarray, " node"],
+    samples: Float[np.ndarray, "sample point"], nodes: Float[np.ndarray, " node"], weights: Float[np.ndarray, " node"]
 ) -> tuple[float, float]:
     """Averaged over truths from the exact posterior: of the samples as they are, and by the fair estimator.
 

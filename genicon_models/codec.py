@@ -25,6 +25,13 @@ SMOOTH_RANK = 32
 POINTS_PER_PATCH = 10
 
 
+def jaggedness(functions: Float64[Tensor, "*functions grid"]) -> Float64[Tensor, "*functions"]:
+    """The median second difference: noise raises it, and a few shocks do not."""
+    if functions.shape[-1] < 3:
+        return functions.new_zeros(functions.shape[:-1])
+    return functions.diff(n=2).abs().median(dim=-1).values
+
+
 @dataclass(frozen=True)
 class Components:
     """Principal components of a sample of one variable's functions."""
@@ -58,6 +65,8 @@ class Encoding:
     coefficients: Float64[Tensor, "prompt pair rank"]
     features: Float[Tensor, "prompt pair patch feature"]
     doubt: Float[Tensor, "prompt pair patch feature"]
+    # The uncertainty left in the function's mean, as a share of what it was before any reading.
+    mean_doubt: Float[Tensor, "prompt pair"]
 
 
 class Codec(nn.Module):
@@ -71,6 +80,7 @@ class Codec(nn.Module):
     noise: Float64[Tensor, ""]
     roughness: Float64[Tensor, ""]
     largest: Float64[Tensor, ""]
+    most_jagged: Float64[Tensor, ""]
 
     def __init__(self, variable: Variable, rank: int, patches: int) -> None:
         super().__init__()
@@ -80,7 +90,9 @@ class Codec(nn.Module):
         # Cubics would overshoot at the shocks and kinks for which patches are used.
         self.nodes = 4 if patches == 1 else 2
         shapes = {"mean": (size,), "basis": (size, rank), "to_features": (rank, patches * self.width)}
-        for name, shape in (shapes | dict.fromkeys(["spread", "noise", "roughness", "largest"], ())).items():
+        for name, shape in (
+            shapes | dict.fromkeys(["spread", "noise", "roughness", "largest", "most_jagged"], ())
+        ).items():
             self.register_buffer(name, torch.zeros(shape, dtype=torch.float64))
         self.register_buffer("from_features", torch.zeros(patches * self.width, size))
 
@@ -103,6 +115,7 @@ class Codec(nn.Module):
             self.from_features.copy_(blend * self.spread)
         coefficients = (components.sample - self.mean) @ modes / sizes
         self.largest.copy_((coefficients @ self.to_features).abs().max())
+        self.most_jagged.copy_(jaggedness(components.sample).max())
 
     def encode(self, readings: Readings) -> Encoding:
         indices, weights = stencil(self.variable, readings.points, self.nodes)
@@ -115,9 +128,11 @@ class Codec(nn.Module):
         precision = weighted.mT @ basis + torch.eye(basis.shape[-1], device=basis.device)
         factor = torch.linalg.cholesky_ex(precision).L
         gains = torch.cholesky_solve(weighted.mT, factor).mT
-        remaining = torch.linalg.solve_triangular(factor, self.to_features, upper=False).square().sum(dim=1)
+        asked = torch.cat([self.to_features, self.basis.mean(dim=0)[:, None]], dim=1)
+        remaining = torch.linalg.solve_triangular(factor, asked, upper=False).square().sum(dim=1)
+        remaining = (remaining / asked.square().sum(dim=0).clamp_min(1e-30)).float()
         # The root spreads out the small values, which tell "known" from "nearly known".
-        doubt = (remaining / self.to_features.square().sum(dim=0).clamp_min(1e-30)) ** 0.25
+        doubt, mean_doubt = remaining[:, :-1] ** 0.25, remaining[:, -1].sqrt()
 
         design = readings.design.flatten()
         order = design.argsort(stable=True)
@@ -127,7 +142,9 @@ class Codec(nn.Module):
         coefficients = coefficients.unflatten(0, readings.design.shape)
         by_patch = (self.patches, self.width)
         features = (coefficients @ self.to_features).float().unflatten(-1, by_patch)
-        return Encoding(coefficients, features, doubt.float().unflatten(-1, by_patch)[readings.design])
+        return Encoding(
+            coefficients, features, doubt.unflatten(-1, by_patch)[readings.design], mean_doubt[readings.design]
+        )
 
     def complete(self, coefficients: Float64[Tensor, "*pairs rank"]) -> Float64[Tensor, "*pairs grid"]:
         """The likeliest whole function, given only its own readings."""

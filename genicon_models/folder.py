@@ -49,12 +49,5 @@ def read_model(folder: str | os.PathLike[str]) -> tuple[OperatorModel, dict[str,
         return unpack_model({name: Path(folder, name).read_bytes() for name in (DESCRIPTION, WEIGHTS)})
     except InputError:
         raise
-    except (
-        FileNotFoundError,
-        KeyError,
-        RuntimeError,
-        TypeError,
-        ValueError,
-        safetensors.SafetensorError,
-    ) as error:
+    except (FileNotFoundError, KeyError, RuntimeError, TypeError, ValueError, safetensors.SafetensorError) as error:
         raise InputError(f"The model in {folder} is damaged ({error!s:.200}). Copy it again.") from None

@@ -35,9 +35,7 @@ class Head(nn.Module):
             self.out.bias.zero_()
 
     def forward(
-        self,
-        context: Float[Tensor, "*questions patch width"],
-        noise: Float[Tensor, "*questions sample noise"],
+        self, context: Float[Tensor, "*questions patch width"], noise: Float[Tensor, "*questions sample noise"]
     ) -> Float[Tensor, "*questions sample patch feature"]:
         hidden = context.unsqueeze(-3)
         if self.generative:

@@ -13,6 +13,8 @@ from genicon_models.head import Head
 from genicon_models.spec import Architecture, ModelSpec, Task, Variable
 from genicon_models.trunk import Trunk
 
+NEGLIGIBLE_DOUBT = 1e-3
+
 
 @dataclass(frozen=True)
 class Context:
@@ -86,11 +88,22 @@ class OperatorModel(nn.Module):
             baseline, change = self._completed(context, name), self.codecs[name].decode(part)
             for index, task in enumerate(self.spec.tasks.values()):
                 if name in task.same_mean:
-                    lacking = self._completed(context, task.same_mean[name]).mean(dim=-1) - baseline.mean(dim=-1)
-                    shift = lacking.float()[..., None] - change.mean(dim=-1)
+                    shift = self._shift_to_mean(context, task.same_mean[name], baseline, change)
                     change = change + (shift * (context.batch.task == index)[..., None])[..., None]
             functions[name] = baseline, change
         return functions
+
+    def _shift_to_mean(
+        self,
+        context: Context,
+        condition: str,
+        baseline: Float64[Tensor, "prompt question grid"],
+        change: Float[Tensor, "prompt question sample grid"],
+    ) -> Float[Tensor, "prompt question sample"]:
+        """What gives each sample the condition's mean, as far as the readings determine that."""
+        lacking = self._completed(context, condition).mean(dim=-1) - baseline.mean(dim=-1)
+        free = (context.encodings[condition].mean_doubt[:, context.batch.demos :] - NEGLIGIBLE_DOUBT).relu()
+        return lacking.float()[..., None] - change.mean(dim=-1) * (1 - free[..., None])
 
     def _completed(self, context: Context, name: str) -> Float64[Tensor, "prompt question grid"]:
         return self.codecs[name].complete(context.encodings[name].coefficients[:, context.batch.demos :])

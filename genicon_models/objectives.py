@@ -10,6 +10,7 @@ from genicon_models.batch import Batch
 from genicon_models.model import OperatorModel
 
 ENERGY_SAMPLES = 4
+ENERGY_WEIGHT = 0.25
 
 
 @dataclass(frozen=True)
@@ -34,16 +35,31 @@ def energy_score(errors: Float[Tensor, "prompt question sample cell"]) -> Float[
     Questions are scored singly and together. Only the joint score tells the doubt about the operator, which
     questions share, from the noise of each pair.
     """
-    first, second = torch.triu_indices(errors.shape[2], errors.shape[2], offset=1, device=errors.device)
-    identity = torch.eye(errors.shape[2], device=errors.device, dtype=errors.dtype)
-    to_truth = errors.square().sum(dim=-1)
-    between = ((identity[first] - identity[second]) @ errors).square().sum(dim=-1)
+    to_truth, between = errors.square().sum(dim=-1), _differences(errors).square().sum(dim=-1)
 
     def mean_norm(squares: Float[Tensor, "prompt question term"]) -> Float[Tensor, " prompt"]:
         singly, together = (squares + 1e-14).sqrt(), (squares.mean(dim=1) + 1e-14).sqrt()
         return 0.5 * (singly.mean(dim=(1, 2)) + together.mean(dim=1))
 
     return mean_norm(to_truth) - 0.5 * mean_norm(between)
+
+
+def crps(errors: Float[Tensor, "prompt question sample cell"]) -> Float[Tensor, " prompt"]:
+    """The energy score of each cell alone, scaled to be of a size with that of the whole function."""
+    to_truth, between = (part.abs().sum(dim=-1).mean(dim=(1, 2)) for part in (errors, _differences(errors)))
+    return (to_truth - 0.5 * between) / errors.shape[-1] ** 0.5
+
+
+def sample_score(errors: Float[Tensor, "prompt question sample cell"]) -> Float[Tensor, " prompt"]:
+    """Strictly proper. The energy score alone sees little of where along a curve the spread belongs."""
+    return crps(errors) + ENERGY_WEIGHT * energy_score(errors)
+
+
+def _differences(errors: Float[Tensor, "prompt question sample cell"]) -> Float[Tensor, "prompt question two cell"]:
+    """Between every two samples. As a matrix product, whose gradient is much cheaper than indexing's."""
+    first, second = torch.triu_indices(errors.shape[2], errors.shape[2], offset=1, device=errors.device)
+    identity = torch.eye(errors.shape[2], device=errors.device, dtype=errors.dtype)
+    return (identity[first] - identity[second]) @ errors
 
 
 class Objective(nn.Module):
@@ -54,7 +70,7 @@ class Objective(nn.Module):
     def __init__(self, model: OperatorModel, bfloat16: bool) -> None:
         super().__init__()
         self.model, self.in_bfloat16 = model, bfloat16
-        self.score = energy_score if model.spec.architecture.generative else squared_error
+        self.score = sample_score if model.spec.architecture.generative else squared_error
         is_qoi = [[name in task.qoi for name in model.spec.predicted] for task in model.spec.tasks.values()]
         self.register_buffer("is_qoi", torch.tensor(is_qoi, device=model.device))
 

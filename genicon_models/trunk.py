@@ -79,9 +79,7 @@ class DemoAttention(nn.Module):
         self.blank = nn.Parameter(torch.zeros(width))
 
     def forward(
-        self,
-        tokens: Float[Tensor, "prompt pair patch width"],
-        demos: Float[Tensor, "prompt demo patch width"],
+        self, tokens: Float[Tensor, "prompt pair patch width"], demos: Float[Tensor, "prompt demo patch width"]
     ) -> Float[Tensor, "prompt pair patch width"]:
         known = torch.cat([self.blank.to(demos.dtype).expand(len(demos), 1, -1), demos.flatten(1, 2)], dim=1)
         parts = (self.query(tokens.flatten(1, 2)), self.key(known), self.value(known))

@@ -5,11 +5,11 @@ from jaxtyping import Bool
 from torch import Tensor
 
 from genicon_models.batch import Readings
-from genicon_models.codec import Codec, Encoding
+from genicon_models.codec import Codec, Encoding, jaggedness
 from genicon_models.interpolation import stencil
 from genicon_models.model import Context, OperatorModel
 
-# A multiple of the largest feature in the training sample.
+# A multiple of the largest value in the training sample.
 TOO_LARGE = 1.5
 # A share of the variable's spread, beyond the error of its basis and of interpolation.
 TOO_ROUGH = 0.02
@@ -35,8 +35,11 @@ def reasons_to_doubt(model: OperatorModel, context: Context) -> list[list[str]]:
 
 def _too_rough(codec: Codec, readings: Readings, encoding: Encoding) -> Bool[Tensor, "prompt pair"]:
     indices, weights = (part[readings.design] for part in stencil(codec.variable, readings.points, codec.nodes))
-    fitted = codec.complete(encoding.coefficients).gather(-1, indices.flatten(-2)).view_as(weights)
+    completed = codec.complete(encoding.coefficients)
+    fitted = completed.gather(-1, indices.flatten(-2)).view_as(weights)
     seen = readings.seen[readings.design]
     misfit = (((fitted * weights).sum(dim=-1) - readings.values) * seen).square().sum(dim=-1)
     allowed = TOO_ROUGH * codec.spread + 5 * (codec.noise + codec.roughness)
-    return misfit > allowed**2 * seen.sum(dim=-1)
+    # A basis of full rank follows noise exactly, and leaves no misfit to see.
+    jagged = jaggedness(completed) > TOO_LARGE * codec.most_jagged + codec.noise
+    return (misfit > allowed**2 * seen.sum(dim=-1)) | (jagged & (codec.patches > 1))

@@ -12,50 +12,22 @@ from pipeline.runtime.home import Home, lasting
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add(
-        "--model",
-        help="NAME, models:/NAME@champion, models:/NAME/3 or a folder (default: the name trained last)",
-    )
+    add("--model", help="NAME, models:/NAME@champion, models:/NAME/3 or a folder (default: the name trained last)")
     source = parser.add_mutually_exclusive_group()
     source.add_argument("--prompts", metavar="TABLE", help="a CSV, Excel or Parquet table of demos and questions")
     source.add_argument("--data", metavar="STORE", help="ask about its held-out operators (default: the model's store)")
     add("--task", metavar="NAME", help="which of the model's tasks to answer")
-    add(
-        "--at",
-        action="append",
-        default=[],
-        metavar="x=0:1:0.1",
-        help="answer a table's questions at these points",
-    )
-    add(
-        "--exceed",
-        action="append",
-        default=[],
-        metavar="'max(u)>85'",
-        help="a chance or a quantity to work out",
-    )
-    add(
-        "--operators",
-        type=at_least(1),
-        metavar="N",
-        help="at most this many held-out operators (default: 1000)",
-    )
+    add("--at", action="append", default=[], metavar="x=0:1:0.1", help="answer a table's questions at these points")
+    add("--exceed", action="append", default=[], metavar="'max(u)>85'", help="a chance or a quantity to work out")
+    add("--operators", type=at_least(1), metavar="N", help="at most this many held-out operators (default: 1000)")
     add("--samples", type=at_least(1), metavar="N", help="for each question (default: 256)")
-    add(
-        "--keep-samples",
-        type=at_least(1),
-        metavar="N",
-        help="how many go to samples.zarr (default: up to 1 GB)",
-    )
+    add("--keep-samples", type=at_least(1), metavar="N", help="how many go to samples.zarr (default: up to 1 GB)")
     add("--seed", type=at_least(0), metavar="S", help="the same seed gives the same samples")
     add("--out", metavar="DIR", help="folder or URL for the results (default: a new one in HOME/reports)")
 
 
 def execute(arguments: argparse.Namespace) -> None:
-    home, changes = (
-        Home.resolve(arguments.home),
-        overrides(arguments, "report", "operators", "samples", "seed"),
-    )
+    home, changes = (Home.resolve(arguments.home), overrides(arguments, "report", "operators", "samples", "seed"))
     report_settings({}, changes)
     if arguments.at and not arguments.prompts:
         raise InputError("--at moves the questions of a table. Give --prompts too.")
@@ -69,10 +41,7 @@ def execute(arguments: argparse.Namespace) -> None:
     from pipeline.stages.sampling import fresh_folder, from_store, from_table, sample
 
     options = Options(
-        samples=settings.samples,
-        seed=settings.seed,
-        keep_samples=arguments.keep_samples,
-        exceed=arguments.exceed,
+        samples=settings.samples, seed=settings.seed, keep_samples=arguments.keep_samples, exceed=arguments.exceed
     )
     if arguments.prompts:
         assignment = from_table(model, arguments.prompts, arguments.task, arguments.at, options)
@@ -90,10 +59,7 @@ def suggest_a_table(home: Home, model: str) -> None:
 
 
 COMMAND = Command(
-    "pipeline.batch_sample",
-    "Answer a prompt table, or held-out operators, and write a report.",
-    add_arguments,
-    execute,
+    "pipeline.batch_sample", "Answer a prompt table, or held-out operators, and write a report.", add_arguments, execute
 )
 
 if __name__ == "__main__":

@@ -14,11 +14,7 @@ def add_training_arguments(parser: argparse.ArgumentParser) -> None:
     budget.add_argument("--minutes", type=float, metavar="M", help="train for this long")
     budget.add_argument("--steps", type=at_least(1), metavar="N", help="train for this many steps, repeatably")
     add = parser.add_argument
-    add(
-        "--model",
-        choices=["genicon", "icon"],
-        help="genicon samples the answer (default); icon gives its mean",
-    )
+    add("--model", choices=["genicon", "icon"], help="genicon samples the answer (default); icon gives its mean")
     add("--task", metavar="NAME", help="learn only this task (default: all of the config's)")
     add("--name", help="the name to register (default: the config's)")
     add("--device", choices=["auto", "cpu", "cuda"], default="auto", help="default: GPUs where there are any")

@@ -4,6 +4,8 @@ import pytest
 
 from genicon_models import InputError
 from pipeline.config.loading import build_experiment, load_experiment, parse_override, shipped_configs
+from pipeline.equations.blocks import simulate_block
+from tests.helpers import ROOT
 
 POISSON = shipped_configs()["poisson_noisy"].read_text()
 
@@ -37,8 +39,9 @@ def test_the_default_conservation_store_has_a_million_trajectories():
         ("equation.left=k", "equation.left: 'k' varies with x"),
         ("operator.u0=unifrom(0, 1)", "Did you mean 'uniform'?"),
         ("operator.u0=k", "'k' is not defined above this line"),
-        ("pair.u0=1", "the name 'u0' is taken"),
-        ("pair.mean=1", "'mean' cannot be a name"),
+        ("operator.uo=1", "--set operator.uo: the config has no such entry"),
+        ("pair={u0: 1}", "the name 'u0' is taken"),
+        ("pair={mean: 1}", "'mean' cannot be a name"),
         ("tasks.forward.condition=[u0]", "models never see the operator's 'u0'"),
         ("tasks.forward.qoi=[k]", "'k' is listed twice"),
         ("name=../up", "cannot be a name"),
@@ -81,3 +84,9 @@ def test_broken_yaml_is_explained(tmp_path, text, message):
     (tmp_path / "mine.yaml").write_text(text)
     with pytest.raises(InputError, match=message):
         load_experiment(str(tmp_path / "mine.yaml"))
+
+
+def test_the_manuals_example_simulates(tmp_path):
+    (tmp_path / "rod.yaml").write_text((ROOT / "docs" / "configs.md").read_text().split("```yaml")[1].split("```")[0])
+    block = simulate_block(load_experiment(str(tmp_path / "rod.yaml")), 0)
+    assert (block["u"][..., 0] - block["inlet"]).std() == pytest.approx(0.05, rel=0.05)

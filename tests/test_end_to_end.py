@@ -2,6 +2,7 @@
 
 import json
 import signal
+import socket
 from pathlib import Path
 
 import mlflow
@@ -149,3 +150,12 @@ batch_sample.COMMAND.main({[*sample, str(tmp_path / "spread")]})
     pd.testing.assert_frame_equal(
         *(pd.read_parquet(tmp_path / name / "summary.parquet") for name in ("here", "spread")), atol=1e-5
     )
+
+
+def test_an_unreachable_tracking_server_is_reported_before_ray_starts(user, first_run):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        address = f"http://127.0.0.1:{closed.getsockname()[1]}"
+        refused = user.run("python -m pipeline.train", status=2, MLFLOW_TRACKING_URI=address)
+    assert "Check MLFLOW_TRACKING_URI" in refused.err
+    assert len(refused.processes) == 1

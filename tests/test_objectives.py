@@ -6,24 +6,27 @@ import torch
 from genicon_models.episodes import UNSEEN, Episodes
 from genicon_models.folder import unpack_model
 from genicon_models.head import OPERATOR_NOISE
-from genicon_models.objectives import Objective, energy_score, squared_error
+from genicon_models.objectives import Objective, crps, energy_score, sample_score, squared_error
 from pipeline.store.streaming import ShardStream
 from tests.helpers import make_job
 
 
-def test_the_energy_score_of_one_question_is_the_fair_estimator():
+def test_the_scores_of_one_question_are_the_fair_estimators():
     errors = torch.randn(5, 1, 4, 7, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
     expected = scoringrules.es_ensemble(np.zeros((5, 7)), errors[:, 0].numpy(), estimator="fair", backend="numpy")
     np.testing.assert_allclose(energy_score(errors), expected, rtol=1e-9)
+    pointwise = scoringrules.crps_ensemble(np.zeros((5, 7)), errors[:, 0].mT.numpy(), estimator="fair", backend="numpy")
+    np.testing.assert_allclose(crps(errors), pointwise.sum(axis=1) / 7**0.5, rtol=1e-9)
 
 
-def test_the_energy_score_prefers_the_true_law_even_to_one_with_the_right_marginals():
+@pytest.mark.parametrize("score", [energy_score, sample_score])
+def test_the_true_law_is_preferred_even_to_one_with_the_right_marginals(score):
     noise = torch.randn(200_000, 3, 5, 1, generator=torch.Generator().manual_seed(0))
     shared = noise[:, :1].expand_as(noise)
     truth, right = shared[:, :, :1], shared[:, :, 1:]
-    best = energy_score(right - truth).mean()
+    best = score(right - truth).mean()
     for wrong in (right + 0.3, right * 0.7, right * 1.4, noise[:, :, 1:]):
-        assert energy_score(wrong - truth).mean() > best + 0.005
+        assert score(wrong - truth).mean() > best + 0.005
 
 
 def test_squared_error_is_least_at_the_mean_and_not_the_median():

@@ -149,3 +149,18 @@ def test_a_damaged_or_newer_model_is_refused(poisson_model, tmp_path):
     (tmp_path / "model.json").write_text('{"format_version": 99}')
     with pytest.raises(InputError, match="Upgrade genicon"):
         load(tmp_path)
+
+
+def test_mass_is_left_uncertain_where_half_the_condition_is_unseen(shock_model, shock_store):
+    *demos, last = stored_pairs(shock_store, "forward", 4)
+    x, u = last["u"]
+    assert shock_model.sample(demos, {"u": (x[:50], u[:50])}).samples.mean(axis=1).std() > 1e-4
+
+
+def test_a_shock_model_trusts_shocks_and_not_noise(shock_model, shock_store):
+    for row in range(20):
+        *demos, last = stored_pairs(shock_store, "forward", 4, row)
+        x, u = last["u"]
+        assert shock_model.sample(demos, {"u": (x, u)}, samples=2).trusted
+    noisy = u + np.random.default_rng(0).normal(0, 0.05, len(u))
+    assert "u is rougher" in shock_model.sample(demos, {"u": (x, noisy)}, samples=2).reason

@@ -1,3 +1,4 @@
+from collections import Counter
 from functools import reduce
 from operator import add
 
@@ -7,7 +8,7 @@ from scipy import stats
 
 from genicon_models import InputError
 from genicon_models.prediction import Prediction
-from pipeline.report.verdict import judge_scores
+from pipeline.report.verdict import judge, judge_scores
 from pipeline.scoring.metrics import Scores
 from pipeline.scoring.observables import choose_observables, observe
 from pipeline.tables.prompts import Posed
@@ -70,3 +71,14 @@ def test_the_chance_of_passing_a_limit(poisson_model):
 def test_an_observable_is_one_number_of_the_prediction(poisson_model, text):
     with pytest.raises(InputError, match="--exceed"):
         choose_observables([text], poisson_model.spec, ["u"])
+
+
+def test_an_undefined_quantity_is_not_counted_as_within_the_limit(poisson_model):
+    prediction = Prediction(NORMAL, {"u": np.zeros(1)})
+    with pytest.raises(InputError, match="undefined for some samples"):
+        observe(poisson_model.spec, ["max(log(u)) > -1"], [Posed("p", "1", [], None)], [prediction])
+
+
+def test_past_calibration_does_not_vouch_for_a_few_samples():
+    tones = [judge({"scores": {}, "questions": 1}, Counter(), {"u": figures()}, samples).tone for samples in (4, 256)]
+    assert tones == ["caution", "good"]

@@ -15,6 +15,7 @@ from pipeline.store import layout
 from pipeline.store.reading import Store
 from pipeline.store.streaming import ShardStream
 from pipeline.store.views import Views
+from pipeline.store.writing import plan_store, prepare_store
 
 
 @pytest.fixture(autouse=True)
@@ -178,3 +179,37 @@ def test_lanes_stream_their_own_shards_and_only_training_operators(tmp_path):
         assert set(layout.split_of(operators[:, 0])) == {0}
         assert set(operators[:, 0] // 128) == set(range(lane, 6, 2))
         assert len(stream.held[lane]) <= 2
+
+
+@pytest.mark.parametrize(("task", "answer"), [("forward", "u_next"), ("reverse", "u")])
+def test_no_demo_from_the_same_trajectory_shows_the_answer(shock_store, task, answer):
+    settings = {"simulate.pairs": 10, f"tasks.{task}.demos_from": "one_trajectory"}
+    views = Views(load_experiment("conservation_laws", settings), [task])
+    taken = views.take(shock_store.read(0, ["u"]), np.arange(50), task, 4, np.random.default_rng(0))
+    for shown in taken.values():
+        assert not (shown[:, :-1] == taken[answer][:, -1:]).all(axis=-1).any()
+
+
+def test_a_task_with_a_long_lag_does_not_narrow_the_others(shock_store):
+    leap = {"views.last": {"of": "u", "frame": {"t": 5}}, "tasks.leap": {"condition": ["u"], "qoi": ["last"]}}
+    views = Views(load_experiment("conservation_laws", {"simulate.pairs": 10, **leap}), ["forward", "leap"])
+    shard = shock_store.read(0, ["u"])
+    for task, frames in {"forward": {0, 1, 2, 3, 4}, "leap": {0}}.items():
+        states = views.take(shard, np.zeros(20, int), task, 5, np.random.default_rng(0))["u"].reshape(-1, 100)
+        assert {np.argwhere((shard["u"][0] == state).all(axis=-1))[0, 1] for state in states} == frames
+
+
+def test_an_abandoned_extension_is_undone_by_the_original_command(tmp_path):
+    before = make(tmp_path).read(2, ["u"])["u"]
+    prepare_store(plan_store(load_experiment("poisson_noisy", {"simulate.operators": 10**4}), str(tmp_path)))
+    assert make(tmp_path).layout.operators == 300
+    np.testing.assert_array_equal(Store.open_complete(str(tmp_path)).read(2, ["u"])["u"], before)
+
+
+def test_shards_without_a_training_operator_are_passed_over(tmp_path):
+    store = make(tmp_path, operators=12, **{"simulate.pairs": 1400})
+    stream = ShardStream([store], [Views(store.experiment, ["forward"])], lanes=1, prompts_per_lane=64, seed=0)
+    assert (store.layout.shard_size, len(stream.shards)) == (1, 11)
+    assert {stream(step, 0, "forward", 64, 2, np.random.default_rng(0))["u"].shape for step in range(12)} == {
+        (64, 2, 101)
+    }

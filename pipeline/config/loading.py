@@ -94,9 +94,9 @@ def _override(settings: dict[str, Any], key: str, value: Any) -> None:
         section = section.setdefault(parent, {})
         if not isinstance(section, dict):
             raise InputError(f"--set {key}: '{parent}' has no keys of its own. Set it whole.")
-    # Any name is valid under `constants`, so a slip there would otherwise change nothing, silently.
-    if parents == ["constants"] and last not in section:
-        raise InputError(f"--set {key}: there is no such constant. {suggest(last, section)}")
+    # Any name is valid in these sections, so a slip there would otherwise change nothing, silently.
+    if parents in (["constants"], ["operator"], ["pair"], ["observe"], ["grid"]) and last not in section:
+        raise InputError(f"--set {key}: the config has no such entry. {suggest(last, section)}")
     section[last] = value
     if key in _OTHER_BUDGET:
         section.pop(_OTHER_BUDGET[key], None)

@@ -3,15 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from genicon_models.errors import InputError, suggest
-from pipeline.config.expressions import (
-    FIELD_PRIORS,
-    REDUCTIONS,
-    SCALAR_PRIORS,
-    Call,
-    Node,
-    functions_in,
-    parse,
-)
+from pipeline.config.expressions import FIELD_PRIORS, REDUCTIONS, SCALAR_PRIORS, Call, Node, functions_in, parse
 
 Coordinates = tuple[str, ...]
 

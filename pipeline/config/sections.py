@@ -49,8 +49,6 @@ def _means(name: str) -> object:
 
 
 Expression = Annotated[
-    str,
-    BeforeValidator(lambda given: str(given) if isinstance(given, int | float) else given),
-    AfterValidator(_parsed),
+    str, BeforeValidator(lambda given: str(given) if isinstance(given, int | float) else given), AfterValidator(_parsed)
 ]
 Name = Annotated[str, AfterValidator(_usable)]

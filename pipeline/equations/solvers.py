@@ -36,12 +36,7 @@ class Instances:
         return solutions.transpose(0, *order).reshape(self.shape(*coordinates))
 
     def run(
-        self,
-        solver: ModuleType,
-        expression: str,
-        unknowns: Sequence[str],
-        along: Sequence[str],
-        *arguments: object,
+        self, solver: ModuleType, expression: str, unknowns: Sequence[str], along: Sequence[str], *arguments: object
     ) -> None:
         """Call a compiled solver. Its first argument is the array it fills, whose dtype sets the precision."""
         assert isinstance(arguments[0], np.ndarray)

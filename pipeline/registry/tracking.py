@@ -13,6 +13,7 @@ from mlflow.entities import Metric, Param
 
 from genicon_models.errors import InputError
 from pipeline.config.experiment import flatten
+from pipeline.runtime.environment import environment
 from pipeline.runtime.home import Home, is_remote
 
 EXPERIMENT = "genicon"
@@ -24,7 +25,9 @@ def open_client(home: Home) -> MlflowClient:
     mlflow.set_tracking_uri(home.tracking_uri)
     try:
         client = MlflowClient()
-        client.search_experiments(max_results=1)
+        # MLflow's usual retries would take minutes to report a mistyped address.
+        with environment(MLFLOW_HTTP_REQUEST_MAX_RETRIES="1"):
+            client.search_experiments(max_results=1)
     except mlflow.MlflowException as error:
         raise InputError(f"Cannot use MLflow: {error.message:.300}\nCheck MLFLOW_TRACKING_URI, or unset it.") from None
     return client

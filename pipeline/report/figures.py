@@ -59,11 +59,7 @@ def examples_figure(examples: Sequence[Example], spec: ModelSpec, units: Mapping
     for example in examples:
         task, truth = spec.tasks[example.posed.question.task], example.posed.truth
         asked = list(example.prediction.points)
-        kinds = [
-            (_draw_condition, task.condition),
-            (_draw_answer, asked),
-            (_draw_error, asked if truth else []),
-        ]
+        kinds = [(_draw_condition, task.condition), (_draw_answer, asked), (_draw_error, asked if truth else [])]
         rows.append([(draw, name) for draw, names in kinds for name in names])
     figure, grid = _panels(len(rows), max(map(len, rows)), 2.5)
     for example, panels, row in zip(examples, rows, grid, strict=True):
@@ -152,11 +148,7 @@ def calibration_figure(figures: Mapping[str, Any]) -> Figure:
     figure, ((coverage, ranks),) = _panels(1, 2, 2.8)
     coverage.plot([0, 1], [0, 1], "--", color=GREY, label="ideal")
     coverage.plot(
-        list(map(float, figures["coverage"])),
-        list(figures["coverage"].values()),
-        "o-",
-        color=BLUE,
-        label="measured",
+        list(map(float, figures["coverage"])), list(figures["coverage"].values()), "o-", color=BLUE, label="measured"
     )
     coverage.set(title="Coverage", xlabel="stated level of the band", ylabel="truths inside it")
     coverage.legend()

@@ -17,12 +17,7 @@ def _number(value: float | None, form: str = ".3g") -> str:
     return "–" if value is None else format(value, form)
 
 
-def render_report(
-    predictor: Predictor,
-    findings: Findings,
-    verdict: Verdict,
-    about: Mapping[str, Any],
-) -> str:
+def render_report(predictor: Predictor, findings: Findings, verdict: Verdict, about: Mapping[str, Any]) -> str:
     """`about` is what metrics.json holds: the job, its sources and its scores."""
     card, spec = predictor.card, predictor.spec
     units = card.get("config", {}).get("units", {})

@@ -11,6 +11,7 @@ from pipeline.runtime.console import counted
 COVERAGE_TOLERANCE = 0.04
 STANDARD_ERRORS = 2
 FEWEST_QUESTIONS = 30
+FEWEST_SAMPLES = 64
 
 
 @dataclass(frozen=True)
@@ -52,10 +53,7 @@ def judge_scores(scores: Mapping[str, Mapping[str, Any]], where: str) -> Verdict
 
 
 def judge(
-    metrics: Mapping[str, Any],
-    doubts: Counter[str],
-    validation: Mapping[str, Mapping[str, Any]],
-    samples: int,
+    metrics: Mapping[str, Any], doubts: Counter[str], validation: Mapping[str, Mapping[str, Any]], samples: int
 ) -> Verdict:
     """Where the truth is unknown, the model's scores at the end of its training stand in."""
     if metrics["scores"]:
@@ -63,7 +61,10 @@ def judge(
     else:
         answered = f"{counted(metrics['questions'], 'question')} answered."
         unknown = "Their true answers are not known, so this is how the model did on simulated data."
-        if validation and samples > 1:
+        if 1 < samples < FEWEST_SAMPLES:
+            mend = f"Bands from {samples} samples are too narrow. Use --samples {FEWEST_SAMPLES} or more."
+            verdict = Verdict("caution", f"{answered} The error bars rest on too few samples.", [mend])
+        elif validation and samples > 1:
             past = judge_scores(validation, "held-out operators")
             verdict = Verdict(
                 past.tone,

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from genicon_models.errors import InputError
 from pipeline.runtime.console import say
+from pipeline.runtime.environment import environment
 
 
 @dataclass(frozen=True)
@@ -106,9 +107,5 @@ def _private_home() -> Iterator[None]:
     folder = tempfile.TemporaryDirectory(prefix="genicon-ray-")
     atexit.register(folder.cleanup)
     Path(folder.name, "ray_bootstrap_config.yaml").write_text("{}\n")
-    real = str(Path.home())
-    os.environ["HOME"] = folder.name
-    try:
+    with environment(HOME=folder.name):
         yield
-    finally:
-        os.environ["HOME"] = real

@@ -51,12 +51,7 @@ class Command:
         parser = _Parser(prog=program or f"python -m {self.module}", description=self.summary)
         self.add_arguments(parser)
         add = parser.add_argument
-        add(
-            "--workers",
-            type=at_least(1),
-            metavar="N",
-            help="at most this many workers (default: all that fit)",
-        )
+        add("--workers", type=at_least(1), metavar="N", help="at most this many workers (default: all that fit)")
         add("--set", action="append", default=[], metavar="KEY=VALUE", help="change a setting of the config")
         add("--home", help="folder or URL for stores, models and reports (GENICON_HOME, or ./genicon_home)")
         try:

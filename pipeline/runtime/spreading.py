@@ -28,15 +28,13 @@ def spread(
     workers: int | None,
     *,
     use_gpus: bool = False,
-    worth_seconds: float | None = None,
 ) -> Iterator[Result]:
     """The results for `count` items, in order, with only a few in memory at a time.
 
     `build` runs once in each process that does work, and returns the function to apply. The first items are
     always done here, and their time decides about Ray.
     """
-    if worth_seconds is None:
-        worth_seconds = WORTH_RUNNING_RAY_SECONDS if joins_a_cluster() or is_connected() else WORTH_RAY_SECONDS
+    worth_seconds = WORTH_RUNNING_RAY_SECONDS if joins_a_cluster() or is_connected() else WORTH_RAY_SECONDS
     work, remaining = build(), iter(items)
     busy = 0.0
     for done, item in enumerate(remaining, start=1):

@@ -78,9 +78,7 @@ class HeldOut:
                 for pair in range(self.demos + 1)
             )
             question = Question(
-                {name: last[name] for name in task.condition},
-                self.task,
-                {name: self.grids[name] for name in task.qoi},
+                {name: last[name] for name in task.condition}, self.task, {name: self.grids[name] for name in task.qoi}
             )
             truth = {name: last[name].values for name in task.qoi}
             posed.append(Posed(str(layout.operators_in(shard)[row]), str(self.demos + 1), demos, question, truth))

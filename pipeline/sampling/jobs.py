@@ -26,6 +26,7 @@ class Options:
     seed: int
     keep_samples: int | None = None
     exceed: Sequence[str] = ()
+    allow_gpus: bool = True
 
 
 @dataclass(frozen=True)
@@ -34,16 +35,9 @@ class BatchJob:
     groups: Sequence[Group]
     cells: int
 
-    def run(self, workers: int | None, label: str, worth_seconds: float | None = None) -> Iterator[Answers]:
+    def run(self, workers: int | None, label: str) -> Iterator[Answers]:
         build = partial(answerer, self.request)
-        results = spread(
-            build,
-            self.groups,
-            len(self.groups),
-            workers,
-            use_gpus=may_have_gpus(),
-            worth_seconds=worth_seconds,
-        )
+        results = spread(build, self.groups, len(self.groups), workers, use_gpus=self.request.use_gpus)
         with Progress(label, len(self.groups)) as progress:
             for done, answers in enumerate(results, start=1):
                 yield answers
@@ -66,10 +60,7 @@ def held_out_job(predictor: Predictor, held_out: HeldOut, operators: int, option
             f"{held_out.store.location} holds no {held_out.split} operator. Simulate {FEWEST_OPERATORS} or more."
         )
     most = max(
-        map(
-            len,
-            points_by_coordinate(predictor.spec, {name: held_out.grids[name] for name in lengths}).values(),
-        )
+        map(len, points_by_coordinate(predictor.spec, {name: held_out.grids[name] for name in lengths}).values())
     )
     request = _request(predictor, options, list(lengths), most, questions, held_out)
     return BatchJob(request, selections, questions * sum(lengths.values()))
@@ -95,4 +86,5 @@ def _request(
         most_points=most_points,
         questions=questions,
         held_out=held_out,
+        use_gpus=options.allow_gpus and may_have_gpus(),
     )

@@ -104,10 +104,7 @@ def _create_arrays(group: zarr.Group, request: Request, first: dict[str, np.ndar
         name: group.create_array(
             name,
             shape=(request.questions, *values.shape[1:]),
-            chunks=(
-                max(1, min(request.questions, 1024, CHUNK_VALUES // values[0:1].size)),
-                *values.shape[1:],
-            ),
+            chunks=(max(1, min(request.questions, 1024, CHUNK_VALUES // values[0:1].size)), *values.shape[1:]),
             dtype=str if values.ndim == 1 else values.dtype,
             fill_value="" if values.ndim == 1 else np.nan,
             compressors=None if values.ndim == 3 else "auto",

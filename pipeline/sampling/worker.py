@@ -39,6 +39,7 @@ class Request:
     most_points: int
     questions: int
     held_out: HeldOut | None
+    use_gpus: bool
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,8 @@ class Answers:
 def answerer(request: Request) -> Callable[[Group], Answers]:
     """Loads the model, which is done once in each process."""
     model, card = unpack_model(request.model)
-    return partial(_answer, request, Predictor(model.to("cuda" if torch.cuda.is_available() else "cpu"), card))
+    device = "cuda" if request.use_gpus and torch.cuda.is_available() else "cpu"
+    return partial(_answer, request, Predictor(model.to(device), card))
 
 
 def _answer(request: Request, predictor: Predictor, group: Group) -> Answers:
@@ -73,10 +75,7 @@ def _answer(request: Request, predictor: Predictor, group: Group) -> Answers:
     observables = observe(spec, request.observables, group, predictions)
     findings.observables = observables[:OBSERVABLES].to_pylist()
     return Answers(
-        summarise(spec, group, predictions),
-        observables,
-        _sample_arrays(request, spec, group, predictions),
-        findings,
+        summarise(spec, group, predictions), observables, _sample_arrays(request, spec, group, predictions), findings
     )
 
 

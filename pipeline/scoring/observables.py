@@ -9,7 +9,7 @@ import pyarrow as pa
 from genicon_models.errors import InputError
 from genicon_models.prediction import Prediction
 from genicon_models.spec import ModelSpec
-from pipeline.config.expressions import Call, is_condition, names_in, parse
+from pipeline.config.expressions import Call, is_condition, names_in, parse, walk
 from pipeline.config.scope import Scope
 from pipeline.equations.evaluation import evaluate
 from pipeline.tables.prompts import Posed
@@ -65,14 +65,15 @@ def _figures(spec: ModelSpec, text: str, prediction: Prediction) -> dict[str, An
         drawn = evaluate(tree, values).ravel()
     except ValueError:
         raise InputError(f"--exceed '{text}': its variables are predicted at different points. Use --at.") from None
+    # A comparison with NaN is false, which would pass for "within the limit".
+    compared = [side for part in walk(tree) if isinstance(part, Call) and is_condition(part) for side in part.arguments]
+    if np.isnan(drawn).any() or any(np.isnan(evaluate(side, values)).any() for side in compared):
+        raise InputError(f"--exceed '{text}' is undefined for some samples. Keep logs and roots to positive values.")
     figures: dict[str, Any] = {}
     if isinstance(tree, Call) and is_condition(tree):
         # Smoothed, so that an event that no sample shows is not claimed to be impossible.
         smoothed = (drawn.sum() + 1) / (count + 2)
-        figures = {
-            "probability": drawn.mean(),
-            "monte_carlo_error": np.sqrt(smoothed * (1 - smoothed) / count),
-        }
+        figures = {"probability": drawn.mean(), "monte_carlo_error": np.sqrt(smoothed * (1 - smoothed) / count)}
         # The distribution shown is that of the quantity compared with the limit.
         sides = [side for side in tree.arguments if names_in(side) and not is_condition(side)]
         if len(sides) != 1:

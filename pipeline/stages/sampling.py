@@ -42,9 +42,7 @@ def from_table(model: FoundModel, table: str, task: str | None, at: Sequence[str
     counts = {"prompt": len(demos), "demo": sum(demos.values()), "question": len(posed)}
     source = f"{table}: {', '.join(counted(count, noun) for noun, count in counts.items())}"
     return Assignment(
-        table_job(model.predictor, posed, options),
-        list(dict.fromkeys(one.question.task for one in posed)),
-        source,
+        table_job(model.predictor, posed, options), list(dict.fromkeys(one.question.task for one in posed)), source
     )
 
 

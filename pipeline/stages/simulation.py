@@ -7,7 +7,7 @@ from genicon_models.errors import InputError
 from pipeline.config.experiment import Experiment
 from pipeline.equations.blocks import simulate_block
 from pipeline.runtime.console import Progress, counted, say, size_in_words
-from pipeline.runtime.home import require_space
+from pipeline.runtime.home import filesystem, require_space
 from pipeline.runtime.spreading import spread
 from pipeline.store.reading import Store
 from pipeline.store.writing import finish_store, plan_store, prepare_store, shard_writer
@@ -17,8 +17,9 @@ def simulate(experiment: Experiment, location: str, workers: int | None) -> Stor
     """Make the store, or finish, extend or repair one made from the same config."""
     existing, store = Store.open(location), plan_store(experiment, location)
     layout, pairs = store.layout, experiment.simulate.pairs
-    added = layout.operators - (existing.layout.operators if existing else 0)
-    require_space(location, added * layout.operator_bytes, "Lower --operators or --pairs")
+    files, path = filesystem(location)
+    written = files.du(path) if existing else 0
+    require_space(location, layout.operators * layout.operator_bytes - written, "Lower --operators or --pairs")
     # A trial finds impossible priors before anything is written, and compiles the solver once for all workers.
     try:
         simulate_block(experiment, 0)

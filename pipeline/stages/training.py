@@ -26,7 +26,7 @@ from pipeline.training.job import Job, Tick
 from pipeline.training.plan import Plan, Workers, fit_workers, make_plan, survey
 
 VALIDATION_OPERATORS = 400
-VALIDATION = Options(samples=128, seed=0, keep_samples=1)
+VALIDATION_SAMPLES = 128
 
 
 def train(lesson: Lesson, home: Home, wanted_workers: int | None, device: str) -> Registered:
@@ -58,7 +58,7 @@ def train(lesson: Lesson, home: Home, wanted_workers: int | None, device: str) -
     with tracked(client, home, lesson.name, run_key, settings) as run:
         job = Job(plan=plan, stores=lesson.stores, views=views, untrained=pack_model(model, {}))
         model, end = _fit(job, workers, checkpoints, run)
-        validation, score = _validate(model, lesson, run, end.step)
+        validation, score = _validate(model, lesson, run, end.step, workers.on_gpus)
         card = {
             "name": lesson.name,
             "description": lesson.experiment.description,
@@ -77,7 +77,11 @@ def train(lesson: Lesson, home: Home, wanted_workers: int | None, device: str) -
             "validation": validation,
         }
         tasks = lesson.experiment.model_dump(mode="json", include={"views": True, "tasks": set(lesson.tasks)})
-        held_out = fingerprint([lesson.stores[0].identity, tasks, plan.architecture.max_demos])
+        # Not the store's identity: extending a store leaves its first validation operators as they were.
+        questions = [figures["questions"] for task in validation.values() for figures in task.values()]
+        held_out = fingerprint(
+            [lesson.stores[0].experiment.data_settings(), questions, tasks, plan.architecture.max_demos]
+        )
         registered = register(run, home, model, card, held_out, score)
     files, path = filesystem(checkpoints)
     files.rm(path, recursive=True)
@@ -134,13 +138,14 @@ def _fit(job: Job, workers: Workers, checkpoints: str, run: Run) -> tuple[Operat
     return model, end
 
 
-def _validate(model: OperatorModel, lesson: Lesson, run: Run, step: int) -> tuple[dict[str, Any], float]:
+def _validate(model: OperatorModel, lesson: Lesson, run: Run, step: int, on_gpus: bool) -> tuple[dict[str, Any], float]:
     """Figures by task and variable, and one score that ranks versions: CRPS over the truth's size."""
     predictor, validation, relative = Predictor(model, {}), {}, []
+    options = Options(samples=VALIDATION_SAMPLES, seed=0, keep_samples=1, allow_gpus=on_gpus)
     for task in lesson.tasks:
-        held_out = HeldOut(lesson.stores[0], model.spec, task, "validation", VALIDATION.seed, sweep=False)
+        held_out = HeldOut(lesson.stores[0], model.spec, task, "validation", options.seed, sweep=False)
         findings = Findings()
-        for answers in held_out_job(predictor, held_out, VALIDATION_OPERATORS, VALIDATION).run(None, "Scoring"):
+        for answers in held_out_job(predictor, held_out, VALIDATION_OPERATORS, options).run(None, "Scoring"):
             findings.merge(answers.findings)
         validation[task] = findings.metrics()["scores"]
         if any(figures["crps"] is None for figures in validation[task].values()):

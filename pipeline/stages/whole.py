@@ -6,6 +6,7 @@ from pipeline.runtime.console import say
 from pipeline.runtime.home import Home, filesystem
 from pipeline.stages.inputs import Lesson
 from pipeline.stages.simulation import simulate
+from pipeline.store.reading import Store
 from pipeline.store.writing import plan_store
 
 
@@ -17,7 +18,7 @@ def run_stages(
     lesson = Lesson.of(experiment, [store], task, name)
     check_device(device)
     _ = home.tracking_uri  # refused now, rather than after the simulation
-    if store.completed_at():
+    if (existing := Store.open(store.location)) and existing.completed_at() and existing.identity == store.identity:
         say(f"Already simulated: {store.location}")
     else:
         simulate(experiment, store.location, workers)

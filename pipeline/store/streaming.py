@@ -28,15 +28,16 @@ class ShardStream:
         self, stores: Sequence[Store], views: Sequence[Views], *, lanes: int, prompts_per_lane: int, seed: int
     ) -> None:
         self.stores, self.views, self.lanes, self.seed = stores, views, lanes, seed
-        # Only the last shard of a store can be too short to hold a training operator.
         self.shards = [
             (index, shard)
             for index, store in enumerate(stores)
             for shard in range(store.layout.shards)
-            if shard < store.layout.shards - 1 or len(store.layout.rows_in(shard, "train"))
+            if len(store.layout.rows_in(shard, "train"))
         ]
         sizes = np.array([len(stores[index].layout.operators_in(shard)) for index, shard in self.shards])
-        pairs = np.array([view.experiment.simulate.pairs * view.starting_frames for view in views])
+        pairs = np.array(
+            [view.experiment.simulate.pairs * max(map(view.starting_frames, view.tasks)) for view in views]
+        )
         uses = np.maximum(1, pairs[[index for index, _ in self.shards]] // PAIRS_PER_PROMPT)
         # A short shard gets a short stay, so that its operators are not seen more often than others.
         self.stays = -(-sizes * uses // prompts_per_lane)

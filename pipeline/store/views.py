@@ -34,39 +34,37 @@ class Views:
         """The stored arrays that the tasks need."""
         return sorted({self.experiment.view(name).of for name in self.variables})
 
-    @cached_property
-    def starting_frames(self) -> int:
-        """How many frames a pair may start at; 1 where no view takes a frame."""
-        frames = [frame for name in self.variables for frame in self.experiment.view(name).frame.items()]
+    def starting_frames(self, task: str) -> int:
+        """How many frames a pair of this task may start at; 1 where it takes no frames."""
+        frames = [frame for name in self.tasks[task].variables for frame in self.experiment.view(name).frame.items()]
         return min((self.experiment.grid[along].points - offset for along, offset in frames), default=1)
 
     def distinct_pairs(self, task: str) -> int:
         """The most pairs that one prompt can have without repeating any."""
-        return self.starting_frames if self._one_trajectory(task) else self.experiment.simulate.pairs
+        return self.starting_frames(task) if self._one_trajectory(task) else self.experiment.simulate.pairs
 
     def take(
-        self,
-        shard: Shard,
-        rows: Int[np.ndarray, " prompt"],
-        task: str,
-        pairs: int,
-        random: np.random.Generator,
+        self, shard: Shard, rows: Int[np.ndarray, " prompt"], task: str, pairs: int, random: np.random.Generator
     ) -> dict[str, Float32[np.ndarray, "prompt pair grid"]]:
-        """For each row of the shard, distinct pairs of its operator."""
-        stored = self.experiment.simulate.pairs
+        """For each row of the shard, distinct pairs of its operator. Questions are to be taken from the end."""
+        stored, frames = self.experiment.simulate.pairs, self.starting_frames(task)
         first = random.integers(stored, size=(len(rows), 1))
         if self._one_trajectory(task):
-            chosen, starts = first, random.random((len(rows), self.starting_frames)).argsort()[:, :pairs]
+            chosen, starts = first, np.sort(random.random((len(rows), frames)).argsort()[:, :pairs])
+            # In the direction of prediction, or a demo's condition could be a question's answer.
+            starts = starts[:, ::-1] if self._looks_back(task) else starts
         else:
             # Stored pairs are independent, so a run of them is as good as any other choice.
             chosen = (first + np.arange(pairs)) % stored
-            starts = random.integers(self.starting_frames, size=chosen.shape)
+            starts = random.integers(frames, size=chosen.shape)
         taken = {}
         for name, (source, frame_axis, offset, cut) in self._recipes.items():
             if frame_axis is None:
                 values = shard[source][rows[:, None], np.broadcast_to(chosen, starts.shape)]
             else:
-                values = shard[source].swapaxes(2, frame_axis)[rows[:, None], chosen, starts + offset]
+                # Only another task's variable, which this one never shows, can run past the last frame.
+                at = np.minimum(starts + offset, shard[source].shape[frame_axis] - 1)
+                values = shard[source].swapaxes(2, frame_axis)[rows[:, None], chosen, at]
             taken[name] = values.reshape(len(rows), pairs, -1)[..., cut]
         return taken
 
@@ -82,6 +80,13 @@ class Views:
 
     def _one_trajectory(self, task: str) -> bool:
         return self.experiment.tasks[task].demos_from == "one_trajectory"
+
+    def _looks_back(self, task: str) -> bool:
+        condition, qoi = (
+            max((self._recipes[name][2] for name in names), default=0)
+            for names in (self.tasks[task].condition, self.tasks[task].qoi)
+        )
+        return qoi < condition
 
     def _describe(self, name: str) -> Variable:
         if (coordinate := self.experiment.coordinate_of(name)) is None:

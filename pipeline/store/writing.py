@@ -20,7 +20,7 @@ from pipeline.config.experiment import Experiment, differences
 from pipeline.equations.blocks import block_size, simulate_block
 from pipeline.runtime.home import filesystem
 from pipeline.store.layout import FORMAT_VERSION, SPLITS, Layout, split_of
-from pipeline.store.reading import COMPLETE, DamagedShardError, Store
+from pipeline.store.reading import COMPLETE, DamagedShardError, Store, read_json
 
 
 def plan_store(experiment: Experiment, location: str) -> Store:
@@ -35,7 +35,8 @@ def plan_store(experiment: Experiment, location: str) -> Store:
             f"The store {location} was made from another config: {'; '.join(changes[:3])}. It is left as it is. "
             "Give this one its own name with --set name=NEW, or its own place with --out."
         )
-    operators = max(experiment.simulate.operators, existing.layout.operators)
+    # A finished store never shrinks, but an extension that was given up does not have to be finished.
+    operators = max(experiment.simulate.operators, (read_json(f"{location}/{COMPLETE}") or {}).get("operators", 0))
     grown = experiment.model_copy(update={"simulate": experiment.simulate.model_copy(update={"operators": operators})})
     return Store(location, Layout(grown, existing.layout.shard_size))
 
@@ -124,18 +125,10 @@ def finish_store(store: Store) -> None:
     layout = store.layout
     scalars = [name for name in store.experiment.stored if layout.dimensions_of(name) == ("operator",)]
     schema = pa.schema(
-        {
-            "operator": pa.int64(),
-            **dict.fromkeys(scalars, pa.float32()),
-            "shard": pa.int64(),
-            "split": pa.string(),
-        }
+        {"operator": pa.int64(), **dict.fromkeys(scalars, pa.float32()), "shard": pa.int64(), "split": pa.string()}
     )
     files, root = filesystem(store.location)
-    with (
-        files.open(f"{root}/_marks/catalogue.partial", "wb") as file,
-        pq.ParquetWriter(file, schema) as catalogue,
-    ):
+    with files.open(f"{root}/_marks/catalogue.partial", "wb") as file, pq.ParquetWriter(file, schema) as catalogue:
         for shard in range(layout.shards):
             operators = np.asarray(layout.operators_in(shard))
             place = {"shard": np.full(len(operators), shard), "split": np.take(SPLITS, split_of(operators))}

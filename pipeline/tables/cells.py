@@ -44,11 +44,7 @@ class Sheet:
         # Tables pasted one under another repeat their header.
         body = body[~(body == header).all(axis=1)]
         named = int(np.flatnonzero(header != "")[-1]) + 1
-        sheet = cls(
-            body.iloc[:, :named].set_axis(header[:named].map(plain_name), axis=1),
-            source,
-            decimal_comma_likely,
-        )
+        sheet = cls(body.iloc[:, :named].set_axis(header[:named].map(plain_name), axis=1), source, decimal_comma_likely)
         sheet.refuse(
             (body.iloc[:, named:] != "").any(axis=1),
             "there are more cells than the header has names. If commas mark decimals, separate cells with semicolons.",
@@ -107,10 +103,7 @@ class Sheet:
         position = int(np.flatnonzero(commas[name])[0])
         cell = f"{name} is '{texts[name].iloc[position]}'"
         if any(text.str.contains(".", regex=False).any() for text in texts.values()):
-            self.fail(
-                position,
-                f"{cell}, while other cells use a point. Use one decimal mark, and no thousands marks.",
-            )
+            self.fail(position, f"{cell}, while other cells use a point. Use one decimal mark, and no thousands marks.")
         if not self.decimal_comma_likely and all(
             texts[n][found].str.fullmatch(_THOUSANDS).all() for n, found in commas.items()
         ):

@@ -14,7 +14,7 @@ from genicon_models.errors import InputError
 from pipeline.runtime.home import absolute, filesystem
 from pipeline.tables.cells import Sheet, plain_name
 
-MAX_BYTES = 2_000_000_000
+MAX_BYTES = 250_000_000
 MAX_COLUMNS = 1000
 HEADER_WITHIN_ROWS = 100
 DELIMITERS = ",;\t|"
@@ -26,7 +26,7 @@ def read_sheet(location: str, names: Iterable[str]) -> Sheet:
     if not files.isfile(path):
         raise InputError(f"There is no file {location}. Check the path.")
     if files.size(path) > MAX_BYTES:
-        raise InputError(f"{location} is over the limit of {MAX_BYTES / 1e9:g} GB. Split it by prompt.")
+        raise InputError(f"{location} is over the limit of {MAX_BYTES / 1e6:g} MB. Split it by prompt.")
     content, wanted = files.cat_file(path), set(map(plain_name, names))
     try:
         match PurePath(path).suffix.lower():

@@ -159,10 +159,7 @@ def _check_rows(sheet: Sheet, spec: ModelSpec, numbers: Numbers, owners: Int[np.
         readings = pd.DataFrame({**places, "value": numbers[name]}).dropna().drop_duplicates()
         for position in readings.index[readings.duplicated(list(places))][:1]:
             where = f" at this {variable.coordinate}" if variable.coordinate else ""
-            sheet.fail(
-                position,
-                f"this pair already has another value of {name}{where}. Keep one, or name a new pair.",
-            )
+            sheet.fail(position, f"this pair already has another value of {name}{where}. Keep one, or name a new pair.")
 
 
 def _points(variable: Variable, numbers: Numbers) -> Float64[np.ndarray, " row"]:

@@ -72,8 +72,7 @@ def inert(table: pa.Table) -> pa.Table:
     for index, (field, column) in enumerate(zip(table.schema, table.columns, strict=True)):
         if pa.types.is_string(field.type):
             risky = pc.and_not(
-                pc.match_substring_regex(column, r"^[=+\-@\t\r]"),
-                pc.match_substring_regex(column, r"^[+-]?[0-9.]+$"),
+                pc.match_substring_regex(column, r"^[=+\-@\t\r]"), pc.match_substring_regex(column, r"^[+-]?[0-9.]+$")
             )
             table = table.set_column(
                 index, field, pc.if_else(risky, pc.binary_join_element_wise("'", column, ""), column)

@@ -14,6 +14,7 @@ from typing import Any
 import ray.train
 import ray.train.torch
 import torch
+from pyarrow.fs import FSSpecHandler, PyFileSystem
 from ray.train.v2.api.config import FailureConfig
 from ray.util.queue import Empty, Queue
 
@@ -21,6 +22,7 @@ from genicon_models.errors import InputError
 from genicon_models.folder import read_model
 from genicon_models.model import OperatorModel
 from pipeline.runtime.commands import StageFailedError
+from pipeline.runtime.home import filesystem, is_remote
 from pipeline.training.job import CLOCK, Job, Tick
 from pipeline.training.plan import Workers
 from pipeline.training.rendezvous import FileRendezvous
@@ -34,7 +36,8 @@ def launch(job: Job, workers: Workers, location: str, on_tick: Callable[[Tick], 
     logging.getLogger("ray.train").setLevel(logging.CRITICAL)
     # Ranks only report here, and this process talks to MLflow, so an embedded database serves any cluster.
     events = Queue(actor_options={"num_cpus": 0})
-    storage, name = location.rsplit("/", 1)
+    files, path = filesystem(location)
+    storage, name = path.rsplit("/", 1)
     rendezvous = FileRendezvous if workers.one_node else ray.train.torch.TorchConfig
     trainer = ray.train.torch.TorchTrainer(
         _run_rank,
@@ -46,6 +49,7 @@ def launch(job: Job, workers: Workers, location: str, on_tick: Callable[[Tick], 
         run_config=ray.train.RunConfig(
             name=name,
             storage_path=storage,
+            storage_filesystem=PyFileSystem(FSSpecHandler(files)) if is_remote(location) else None,
             checkpoint_config=ray.train.CheckpointConfig(num_to_keep=2),
             # Left at its default, the controller retries for ever on a cluster that stays busy.
             failure_config=FailureConfig(max_failures=RETRIES, controller_failure_limit=RETRIES),

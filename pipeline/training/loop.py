@@ -63,11 +63,7 @@ class Rank:
             self.tick = Tick(**json.loads((self.checkpoint / CLOCK).read_text()))
         self.lanes: Sequence[int] = range(rank, plan.lanes, world)
         stream = ShardStream(
-            self.job.stores,
-            self.job.views,
-            lanes=plan.lanes,
-            prompts_per_lane=plan.prompts_per_lane,
-            seed=plan.seed,
+            self.job.stores, self.job.views, lanes=plan.lanes, prompts_per_lane=plan.prompts_per_lane, seed=plan.seed
         )
         self.episodes = Episodes(
             spec=self.model.spec,

@@ -82,10 +82,7 @@ def fit_workers(capacity: Capacity, wanted: int | None, on_gpus: bool, batch: in
     count = min(wanted or (room if on_gpus else LANES), room, batch or room)
     threads = max(n for n in range(1, MAX_THREADS + 1) if sum(cpus // n for cpus in capacity.cpus_by_node) >= count)
     return Workers(
-        count=count,
-        threads=1 if on_gpus else threads,
-        on_gpus=on_gpus,
-        one_node=len(capacity.cpus_by_node) == 1,
+        count=count, threads=1 if on_gpus else threads, on_gpus=on_gpus, one_node=len(capacity.cpus_by_node) == 1
     )
 
 
