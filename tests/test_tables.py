@@ -54,6 +54,8 @@ def pose_text(tmp_path):
 SAVED = {
     "clean": CLEAN,
     "byte-order mark and CRLF": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
+    "Windows-1252": CLEAN.encode("cp1252"),
+    "whole numbers with a point": CLEAN.replace(",2,", ",2.0,"),
     "carriage returns": CLEAN.replace("\n", "\r"),
     "UTF-16 with tabs": CLEAN.replace(",", "\t").encode("utf-16"),
     "semicolons and decimal commas": CLEAN.replace(",", ";").replace(".", ","),
@@ -146,3 +148,14 @@ def test_at_moves_the_questions(poisson_model, pose_text):
     for text in ("x=0:1:0", "x=0:1:1e-9", "x=1:0:1", "x=a", "t=1"):
         with pytest.raises(InputError, match="--at"):
             parse_points([text], poisson_model.spec)
+
+
+@pytest.mark.parametrize("name", ["Roë Bôsü-Doçmäbé", "rig ✅", "Опыт"])
+def test_names_keep_their_letters(poisson_model, pose_text, name):
+    assert pose_text(poisson_model, CLEAN.replace("Träger", name))[0][0] == name
+
+
+def test_a_formulas_error_is_not_taken_for_an_empty_cell(poisson_model, tmp_path):
+    pd.DataFrame({"pair": [1], "x": [0], "k": [1], "u": ["#DIV/0!"]}).to_excel(tmp_path / "table.xlsx")
+    with pytest.raises(InputError, match="row 2: u is '#ERROR'"):
+        pose(poisson_model, tmp_path / "table.xlsx")

@@ -59,7 +59,7 @@ def parse(text: str) -> Node:
     """The tree of an expression. Both `^` and `**` raise to a power."""
     if len(text) > MAX_LENGTH:
         raise InputError(f"an expression may have {MAX_LENGTH} characters; name its parts separately.")
-    plain = " ".join(text.replace("^", "**").replace("−", "-").split())
+    plain = " ".join(text.replace("^", "**").replace("−", "-").replace("–", "-").split())
     try:
         return _convert(ast.parse(plain, mode="eval").body, depth=0)
     except (SyntaxError, OverflowError, RecursionError):

@@ -39,6 +39,8 @@ def from_table(model: FoundModel, table: str, task: str | None, at: Sequence[str
     demos = {one.prompt: len(one.demos) for one in posed}
     if alone := [prompt for prompt, count in demos.items() if not count]:
         say(f"{counted(len(alone), 'prompt')} without demos, such as '{alone[0]}': the answers show the prior alone.")
+    if unasked := [prompt for prompt in sheet.labels("prompt").unique() if prompt and prompt not in demos]:
+        say(f"{counted(len(unasked), 'prompt')} without a question, such as '{unasked[0]}': those rows are not used.")
     counts = {"prompt": len(demos), "demo": sum(demos.values()), "question": len(posed)}
     source = f"{table}: {', '.join(counted(count, noun) for noun, count in counts.items())}"
     return Assignment(

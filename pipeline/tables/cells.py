@@ -20,8 +20,6 @@ def plain_name(name: object) -> str:
 
 
 def _as_text(column: pd.Series) -> pd.Series:
-    if pd.api.types.is_float_dtype(column):
-        column = column.convert_dtypes()  # the label 1.0 is the label 1
     return column.astype("string[pyarrow]").fillna("").str.strip()
 
 
@@ -57,7 +55,9 @@ class Sheet:
         return count == 1
 
     def labels(self, name: str) -> pd.Series:
-        return _as_text(self.cells[name]) if self.has(name) else pd.Series("", self.cells.index, "string[pyarrow]")
+        text = _as_text(self.cells[name] if self.has(name) else pd.Series("", self.cells.index))
+        # Whole numbers come back from many programs as 1.0.
+        return text.str.removesuffix(".0") if text.str.fullmatch(r"([0-9]+(\.0)?)?").all() else text
 
     def numbers(self, names: Sequence[str]) -> dict[str, Float64[np.ndarray, " row"]]:
         """NaN where a cell is empty. The columns are read together because they share one decimal mark."""

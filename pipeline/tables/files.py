@@ -6,9 +6,9 @@ import zipfile
 from collections.abc import Iterable, Sequence
 from pathlib import PurePath
 
-import charset_normalizer
 import pandas as pd
 import pyarrow as pa
+from bs4 import UnicodeDammit
 
 from genicon_models.errors import InputError
 from pipeline.runtime.home import absolute, filesystem
@@ -43,9 +43,8 @@ def read_sheet(location: str, names: Iterable[str]) -> Sheet:
 
 
 def _read_text(content: bytes, source: str, wanted: set[str]) -> Sheet:
-    if (decoded := charset_normalizer.from_bytes(content).best()) is None:
-        raise InputError(f"{source} is not text. Give a CSV, .xlsx or .parquet file.")
-    lines = io.StringIO(str(decoded), newline=None).readlines()
+    text = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup
+    lines = io.StringIO(text, newline=None).readlines()
     top = lines[:HEADER_WITHIN_ROWS]
     headers = {
         mark: _find_header([next(csv.reader([line], delimiter=mark, skipinitialspace=True)) for line in top], wanted)
@@ -79,7 +78,8 @@ def _read_excel(content: bytes, source: str, wanted: set[str]) -> Sheet:
     name, *others = (name for name, (matches, _) in headers.items() if matches == most)
     if others:
         raise InputError(f"{source}: the sheets '{name}' and '{others[0]}' both look like prompts. Keep one.")
-    cells = sheets[name][headers[name][1] :]
+    # Empty cells are "" here, so what pandas calls missing is a formula's error, such as #DIV/0!.
+    cells = sheets[name][headers[name][1] :].fillna("#ERROR")
     return Sheet.under_header(cells.set_axis(cells.index + 1), source, decimal_comma_likely=False)
 
 
