@@ -11,14 +11,15 @@ from torch import Tensor
 class Readings:
     """One variable in every pair of a batch.
 
-    A design is a set of points at which the variable was seen. Pairs share designs, and the costly part of
-    encoding is done once for each.
+    A design is a set of points at which the variable was seen, and the step its values were rounded to. Pairs
+    share designs, and the costly part of encoding is done once for each.
     """
 
     values: Float[Tensor, "prompt pair point"]
     design: Int[Tensor, "prompt pair"]
     points: Float64[Tensor, "design point"]
     seen: Bool[Tensor, "design point"]
+    rounding: Float64[Tensor, " design"]
 
     def to(self, device: torch.device) -> "Readings":
         return Readings(*(tensor.to(device, non_blocking=True) for tensor in vars(self).values()))

@@ -124,6 +124,7 @@ class Codec(nn.Module):
         mean = (weights * self.mean[indices]).sum(dim=-1)
         # Between grid points the interpolation errs, which is one more source of noise.
         variance = self.noise**2 + self.roughness**2 * (1 - weights.square().sum(dim=-1)).abs()
+        variance = variance + readings.rounding[:, None] ** 2 / 12
         weighted = basis * (readings.seen / variance)[..., None]
         precision = weighted.mT @ basis + torch.eye(basis.shape[-1], device=basis.device)
         factor = torch.linalg.cholesky_ex(precision).L

@@ -1,7 +1,7 @@
 """Any number of prompts into batches of bounded size, with no padding among the demos."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from zlib import crc32
 
@@ -10,7 +10,8 @@ import torch
 
 from genicon_models.batch import Batch, Readings
 from genicon_models.prompts import Pair, Prompt, Question, Reading
-from genicon_models.spec import ModelSpec
+from genicon_models.rounding import rounding_steps
+from genicon_models.spec import ModelSpec, Variable
 
 # A batch holds about this many samples of patches, and this many readings.
 SAMPLE_BUDGET = 2**15
@@ -54,7 +55,7 @@ def batches(spec: ModelSpec, prompts: Sequence[Prompt], samples: int) -> Iterato
             yield parts[start : start + size]
 
 
-def collate(spec: ModelSpec, parts: Sequence[Part]) -> Batch:
+def collate(spec: ModelSpec, spreads: Mapping[str, float], parts: Sequence[Part]) -> Batch:
     tasks = [part.asked[0].question.task for part in parts]
     readings = {}
     for name, variable in spec.variables.items():
@@ -63,28 +64,32 @@ def collate(spec: ModelSpec, parts: Sequence[Part]) -> Batch:
             for part, task in zip(parts, tasks, strict=True)
             for pair in part.pairs
         ]
-        readings[name] = _stack(observed, len(parts), variable.grid[0])
+        readings[name] = _stack(observed, len(parts), variable, spreads[name])
     task_indices = torch.tensor([list(spec.tasks).index(task) for task in tasks])
     return Batch(readings, task_indices[:, None].expand(-1, len(parts[0].asked)), len(parts[0].demos))
 
 
-def _stack(observed: Sequence[Reading], prompts: int, padding: float) -> Readings:
+def _stack(observed: Sequence[Reading], prompts: int, variable: Variable, spread: float) -> Readings:
     longest = max(1, *(len(reading.points) for reading in observed))
     values = np.zeros((len(observed), longest))
-    designs: dict[bytes, int] = {}
-    design = []
     for row, reading in zip(values, observed, strict=True):
         row[: len(reading.values)] = reading.values
-        design.append(designs.setdefault(reading.points.tobytes(), len(designs)))
-    points, seen = np.full((len(designs), longest), padding), np.zeros((len(designs), longest), bool)
-    for index, packed in enumerate(designs):
+    steps = rounding_steps(values, spread) if variable.coordinate else np.zeros(len(values))
+    designs: dict[tuple[bytes, float], int] = {}
+    design = [
+        designs.setdefault((reading.points.tobytes(), step), len(designs))
+        for reading, step in zip(observed, steps, strict=True)
+    ]
+    points, seen = np.full((len(designs), longest), variable.grid[0]), np.zeros((len(designs), longest), bool)
+    for index, (packed, _) in enumerate(designs):
         given = np.frombuffer(packed)
         points[index, : len(given)], seen[index, : len(given)] = given, True
     return Readings(
-        torch.from_numpy(values).view(prompts, -1, longest),
-        torch.tensor(design).view(prompts, -1),
-        torch.from_numpy(points),
-        torch.from_numpy(seen),
+        values=torch.from_numpy(values).view(prompts, -1, longest),
+        design=torch.tensor(design).view(prompts, -1),
+        points=torch.from_numpy(points),
+        seen=torch.from_numpy(seen),
+        rounding=torch.tensor([step for _, step in designs], dtype=torch.float64),
     )
 
 

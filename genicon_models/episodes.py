@@ -4,7 +4,7 @@ A global batch is made of lanes, and everything random in it is keyed by (seed, 
 the same batch however the lanes are divided among workers.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,15 +14,18 @@ from jaxtyping import Bool, Float, Int
 from genicon_models.batch import Batch, Readings
 from genicon_models.head import OPERATOR_NOISE, noise_width
 from genicon_models.objectives import ENERGY_SAMPLES, Episode
+from genicon_models.rounding import COARSEST, FINEST
 from genicon_models.spec import ModelSpec
 
 UNSEEN, WHOLE, FIRST_PARTIAL = 0, 1, 2
-PARTIAL_DESIGNS = 4
+PARTIAL_DESIGNS = 6
+# The share of those whose values are rounded.
+ROUNDED = 0.6
 # Shares of training prompts.
-WITH_GAPS = 0.3
+WITH_GAPS = 0.35
 WITHOUT_DEMOS = 0.03
 # The share of questions, in prompts with gaps, that come with a part of their answer.
-HALF_FINISHED = 0.2
+HALF_FINISHED = 0.3
 
 Pairs = dict[str, Float[np.ndarray, "prompt pair grid"]]
 # (step, lane, task, prompts, pairs, random) -> for each prompt, that many pairs of one operator
@@ -32,6 +35,7 @@ PairSource = Callable[[int, int, str, int, int, np.random.Generator], Pairs]
 @dataclass(frozen=True, kw_only=True)
 class Episodes:
     spec: ModelSpec
+    spreads: Mapping[str, float]
     source: PairSource
     seed: int
     prompts_per_lane: int
@@ -42,16 +46,18 @@ class Episodes:
         shared = np.random.default_rng([self.seed, step, 0])
         demos = self._count_demos(shared)
         pairs, designs, tasks, noise = zip(*(self._lane(step, lane, demos) for lane in lanes), strict=True)
-        readings = {}
+        readings, answers = {}, {}
         for name, variable in self.spec.variables.items():
-            seen = torch.from_numpy(_draw_designs(len(variable.grid), shared))
-            readings[name] = Readings(
-                values=_joined([lane[name] for lane in pairs]),
-                design=_joined([lane[name] for lane in designs]),
-                points=torch.tensor(variable.grid, dtype=torch.float64).expand_as(seen),
-                seen=seen,
-            )
-        return Episode(Batch(readings, _joined(tasks), demos), _joined(noise))
+            seen, rounding = map(torch.from_numpy, _draw_designs(len(variable.grid), self.spreads[name], shared))
+            values, design = _joined([lane[name] for lane in pairs]), _joined([lane[name] for lane in designs])
+            answers[name] = values[:, demos:].clone()
+            rounded = rounding[design] > 0
+            steps = rounding[design[rounded], None].float()
+            values[rounded] = (values[rounded] / steps).round() * steps
+            points = torch.tensor(variable.grid, dtype=torch.float64).expand_as(seen)
+            readings[name] = Readings(values, design, points, seen, rounding)
+        answers = {name: answers[name] for name in self.spec.predicted}
+        return Episode(Batch(readings, _joined(tasks), demos), answers, _joined(noise))
 
     def _count_demos(self, random: np.random.Generator) -> int:
         """One count for the whole step, so that no work goes into padding."""
@@ -90,12 +96,14 @@ class Episodes:
         return pairs, designs, np.full((shape[0], self.questions), task_index), noise
 
 
-def _draw_designs(size: int, random: np.random.Generator) -> Bool[np.ndarray, "design grid"]:
-    """Nothing, everything, and a few of the ways that measurements leave gaps."""
+def _draw_designs(
+    size: int, spread: float, random: np.random.Generator
+) -> tuple[Bool[np.ndarray, "design grid"], Float[np.ndarray, " design"]]:
+    """Nothing, everything, and a few of the ways that measurements leave gaps; each with its rounding step."""
     seen = np.zeros((FIRST_PARTIAL + PARTIAL_DESIGNS, size), bool)
     seen[WHOLE] = True
     for design in seen[FIRST_PARTIAL:]:
-        count = int(np.ceil(size ** np.sqrt(random.random())))
+        count = min(size, int(np.ceil(size ** np.sqrt(1.1 * random.random()))))
         match random.integers(4):
             case 0:
                 design[np.linspace(0, size - 1, count).round().astype(int)] = True
@@ -104,7 +112,8 @@ def _draw_designs(size: int, random: np.random.Generator) -> Bool[np.ndarray, "d
                 design[start : start + count] = True
             case _:
                 design[random.permutation(size)[:count]] = True
-    return seen
+    steps = spread * np.exp(random.uniform(np.log(FINEST), np.log(COARSEST), len(seen)))
+    return seen, steps * (np.arange(len(seen)) >= FIRST_PARTIAL) * (random.random(len(seen)) < ROUNDED)
 
 
 def _joined(arrays: Sequence[np.ndarray]) -> torch.Tensor:

@@ -65,6 +65,10 @@ class OperatorModel(nn.Module):
     def size(self) -> int:
         return sum(weights.numel() for weights in self.parameters())
 
+    @property
+    def spreads(self) -> dict[str, float]:
+        return {name: float(codec.spread) for name, codec in self.codecs.items()}
+
     def read(self, batch: Batch, bfloat16: bool = False) -> Context:
         encodings = {name: codec.encode(batch.readings[name]) for name, codec in self.codecs.items()}
         tokens = self.embed(torch.cat([part for e in encodings.values() for part in (e.features, e.doubt)], dim=-1))

@@ -15,13 +15,15 @@ ENERGY_WEIGHT = 0.25
 
 @dataclass(frozen=True)
 class Episode:
-    """A batch to learn from. Its readings lie on the grid, and hold the true values even where unseen."""
+    """A batch to learn from. `answers` are each predicted variable's true values, on its grid."""
 
     batch: Batch
+    answers: dict[str, Float[Tensor, "prompt question _"]]
     noise: Float[Tensor, "prompt question sample noise"]
 
     def to(self, device: torch.device) -> "Episode":
-        return Episode(self.batch.to(device), self.noise.to(device, non_blocking=True))
+        answers = {name: values.to(device, non_blocking=True) for name, values in self.answers.items()}
+        return Episode(self.batch.to(device), answers, self.noise.to(device, non_blocking=True))
 
 
 def squared_error(errors: Float[Tensor, "prompt question sample cell"]) -> Float[Tensor, " prompt"]:
@@ -79,7 +81,7 @@ class Objective(nn.Module):
         functions = self.model.generate(self.model.read(batch, self.in_bfloat16), episode.noise, self.in_bfloat16)
         errors = []
         for index, (name, (baseline, change)) in enumerate(functions.items()):
-            wanted = (batch.readings[name].values[:, batch.demos :] - baseline).float()
+            wanted = (episode.answers[name] - baseline).float()
             weight = self.is_qoi[batch.task, index] / (self.model.codecs[name].spread * wanted.shape[-1] ** 0.5)
             errors.append((change - wanted[:, :, None]) * weight.float()[..., None, None])
         return self.score(torch.cat(errors, dim=-1)).mean()

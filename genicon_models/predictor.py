@@ -39,6 +39,8 @@ class Predictor:
 
         A demo or a question maps each variable's name to (points, values), or to a scalar.
         """
+        if not all(isinstance(pair, Mapping) for pair in [*demos, question]):
+            raise InputError("Give the demos as a list of dicts, even if there is one, and the question as a dict.")
         given = as_pair(self.spec, question)
         task = choose_task(self.spec, given, task)
         pairs = [as_pair(self.spec, demo) for demo in demos]
@@ -71,7 +73,7 @@ class Predictor:
     @torch.inference_mode()
     def _answer_batch(self, parts: Sequence[Part], samples: int, seed: int) -> dict[tuple[int, int], Prediction]:
         model, architecture = self.model, self.spec.architecture
-        context = model.read(collate(self.spec, parts).to(model.device))
+        context = model.read(collate(self.spec, model.spreads, parts).to(model.device))
         width = noise_width(architecture)
         noise = torch.stack([question_noise(samples, width, seed, asked.key) for part in parts for asked in part.asked])
         noise = noise.unflatten(0, (len(parts), -1)).to(model.device)

@@ -37,9 +37,9 @@ def _too_rough(codec: Codec, readings: Readings, encoding: Encoding) -> Bool[Ten
     indices, weights = (part[readings.design] for part in stencil(codec.variable, readings.points, codec.nodes))
     completed = codec.complete(encoding.coefficients)
     fitted = completed.gather(-1, indices.flatten(-2)).view_as(weights)
-    seen = readings.seen[readings.design]
+    seen, rounding = readings.seen[readings.design], readings.rounding[readings.design]
     misfit = (((fitted * weights).sum(dim=-1) - readings.values) * seen).square().sum(dim=-1)
-    allowed = TOO_ROUGH * codec.spread + 5 * (codec.noise + codec.roughness)
+    allowed = TOO_ROUGH * codec.spread + 5 * (codec.noise + codec.roughness) + rounding / 2
     # A basis of full rank follows noise exactly, and leaves no misfit to see.
-    jagged = jaggedness(completed) > TOO_LARGE * codec.most_jagged + codec.noise
+    jagged = jaggedness(completed) > TOO_LARGE * codec.most_jagged + codec.noise + rounding
     return (misfit > allowed**2 * seen.sum(dim=-1)) | (jagged & (codec.patches > 1))

@@ -84,7 +84,7 @@ def test_users_text_stays_text(run, poisson_model, poisson_store):
 def test_the_wrong_units_lead_the_verdict(run, poisson_model, poisson_store, capsys):
     out = run(poisson_model, table=poisson_table(poisson_store).eval("u = 1000 * u"))
     assert not pd.read_parquet(out / "summary.parquet")["trusted"].any()
-    assert "Do not trust 1 of 1 answer" in capsys.readouterr().err
+    assert "Do not trust this answer" in capsys.readouterr().err
 
 
 def test_icon_gives_one_sample_and_null_spread(run, poisson_store):

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from genicon_models.batch import Readings
 from genicon_models.codec import Codec, Components
 from genicon_models.interpolation import stencil
+from genicon_models.rounding import rounding_steps
 from genicon_models.spec import Variable
 
 LINE = Variable(coordinate="x", grid=tuple(np.linspace(0, 1, 101).tolist()))
@@ -27,7 +28,13 @@ def fitted(variable, sample, patches):
 def encode(codec, points, values):
     points = torch.tensor(np.array([points]), dtype=torch.float64)
     return codec.encode(
-        Readings(torch.tensor(np.array([[values]])), torch.zeros(1, 1, dtype=torch.long), points, points == points)
+        Readings(
+            torch.tensor(np.array([[values]])),
+            torch.zeros(1, 1, dtype=torch.long),
+            points,
+            points == points,
+            points.new_zeros(1),
+        )
     )
 
 
@@ -93,3 +100,21 @@ def test_a_variable_that_never_varies_is_encoded_finitely():
         encoding = encode(fitted(LINE, np.full((50, 101), level), 1), [0.5], [level])
         assert encoding.features.abs().max() < 1e-3
         assert encoding.doubt.isfinite().all()
+
+
+@pytest.mark.parametrize(
+    ("values", "step"),
+    [
+        ([0.91, -0.38, 0.5], 0.01),
+        ([0.912, 0.0, 0.4], 0.001),
+        ([1.23, 0.0456, 0.000789], 0.01),
+        (np.float32([0.91, 0.37, 0.42]), 0.01),
+        ([1.0, 0.9, 0.8], 0.1),
+        ([0.9123456, 0.5, 0.25], 0),
+        ([1, 2, 3], 0),
+        ([0.5, 0.5, 0.5], 0),
+        ([0, 0, 0], 0),
+    ],
+)
+def test_rounding_is_read_off_the_digits(values, step):
+    assert rounding_steps(np.array([values], dtype=float), spread=0.5) == pytest.approx([step])

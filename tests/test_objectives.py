@@ -38,7 +38,12 @@ def episodes_of(job):
     model, plan = unpack_model(job.untrained)[0], job.plan
     stream = ShardStream(job.stores, job.views, lanes=plan.lanes, prompts_per_lane=plan.prompts_per_lane, seed=0)
     return model, Episodes(
-        spec=model.spec, source=stream, seed=0, prompts_per_lane=plan.prompts_per_lane, questions=plan.questions
+        spec=model.spec,
+        spreads=model.spreads,
+        source=stream,
+        seed=0,
+        prompts_per_lane=plan.prompts_per_lane,
+        questions=plan.questions,
     )
 
 

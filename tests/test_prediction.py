@@ -1,3 +1,4 @@
+import inspect
 import json
 import re
 import subprocess
@@ -164,3 +165,28 @@ def test_a_shock_model_trusts_shocks_and_not_noise(shock_model, shock_store):
         assert shock_model.sample(demos, {"u": (x, u)}, samples=2).trusted
     noisy = u + np.random.default_rng(0).normal(0, 0.05, len(u))
     assert "u is rougher" in shock_model.sample(demos, {"u": (x, noisy)}, samples=2).reason
+
+
+@pytest.mark.parametrize("decimals", [2, 3])
+def test_rounded_readings_are_trusted_and_not_extrapolated(poisson_model, poisson_store, decimals):
+    random, covered, trusted = np.random.default_rng(0), [], []
+    for row in range(60):
+        *whole, last = stored_pairs(poisson_store, "forward", 4, row)
+        seen = np.sort(random.choice(101, 12, replace=False))
+        *demos, question = (
+            {name: (x[seen], values[seen].round(decimals)) for name, (x, values) in pair.items()}
+            for pair in [*whole, last]
+        )
+        question["u"] = tuple(part[:4] for part in question["u"])
+        prediction = poisson_model.sample(demos, question)
+        low, high = prediction.quantile([0.05, 0.95])
+        covered.append(np.mean((low <= last["u"][1]) & (last["u"][1] <= high)))
+        trusted.append(prediction.trusted)
+    assert np.mean(covered) > 0.85
+    assert np.mean(trusted) > 0.97
+
+
+def test_one_demo_outside_a_list_is_explained(poisson_model):
+    # Unwrapped, because the tests' own type checks would refuse the call first.
+    with pytest.raises(InputError, match="a list of dicts"):
+        inspect.unwrap(type(poisson_model).sample)(poisson_model, {"k": (X, X)}, {"k": (X, X)})

@@ -8,12 +8,14 @@ from scipy import stats
 
 from genicon_models import InputError
 from genicon_models.prediction import Prediction
+from genicon_models.prompts import Question, Reading
 from pipeline.report.verdict import judge, judge_scores
 from pipeline.scoring.metrics import Scores
 from pipeline.scoring.observables import choose_observables, observe
 from pipeline.tables.prompts import Posed
 
 NORMAL = stats.norm.ppf((np.arange(200) + 0.5) / 200)[:, None]
+ASKED = Posed("p", "1", [], Question({}, "forward", {}))
 
 
 def figures(bias=0.0, width=1.0, questions=600):
@@ -55,7 +57,7 @@ def test_one_sample_has_an_error_and_no_spread():
 def test_the_chance_of_passing_a_limit(poisson_model):
     prediction = Prediction(NORMAL + np.array([0.0, 1.0]), {"u": np.array([0.0, 1.0])})
     texts = choose_observables(["max(u) > 2", "mean(u*x)", "min(u) > 99"], poisson_model.spec, ["u"])
-    passing, moment, never = observe(poisson_model.spec, texts, [Posed("p", "1", [], None)], [prediction]).to_pylist()
+    passing, moment, never = observe(poisson_model.spec, texts, [ASKED], [prediction]).to_pylist()
     assert (passing["probability"], passing["mean"], passing["q95"]) == pytest.approx(
         (stats.norm.sf(1), 1, 2.645), abs=0.025
     )
@@ -76,9 +78,15 @@ def test_an_observable_is_one_number_of_the_prediction(poisson_model, text):
 def test_an_undefined_quantity_is_not_counted_as_within_the_limit(poisson_model):
     prediction = Prediction(NORMAL, {"u": np.zeros(1)})
     with pytest.raises(InputError, match="undefined for some samples"):
-        observe(poisson_model.spec, ["max(log(u)) > -1"], [Posed("p", "1", [], None)], [prediction])
+        observe(poisson_model.spec, ["max(log(u)) > -1"], [ASKED], [prediction])
 
 
 def test_past_calibration_does_not_vouch_for_a_few_samples():
     tones = [judge({"scores": {}, "questions": 1}, Counter(), {"u": figures()}, samples).tone for samples in (4, 256)]
     assert tones == ["caution", "good"]
+
+
+def test_a_limit_that_a_half_finished_run_has_passed_is_certain(poisson_model):
+    begun = Posed("p", "1", [], Question({"u": Reading(np.zeros(1), np.array([9.0]))}, "forward", {}))
+    table = observe(poisson_model.spec, ["max(u) > 8"], [begun], [Prediction(NORMAL, {"u": np.ones(1)})])
+    assert table["probability"].to_pylist() == [1]

@@ -145,7 +145,7 @@ def test_at_moves_the_questions(poisson_model, pose_text):
     assert pose_text(poisson_model, CLEAN, at=parse_points(["x=0:0.3:0.1"], poisson_model.spec))[0][4] == {
         "u": [0, 0.1, 0.2, 0.3]
     }
-    for text in ("x=0:1:0", "x=0:1:1e-9", "x=1:0:1", "x=a", "t=1"):
+    for text in ("x=0:1:0", "x=0:1:1e-9", "x=1:0:1", "x=0:1:11", "x=a", "t=1"):
         with pytest.raises(InputError, match="--at"):
             parse_points([text], poisson_model.spec)
 

@@ -2,6 +2,7 @@
 
 import ast
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache, reduce
@@ -59,6 +60,8 @@ def parse(text: str) -> Node:
     """The tree of an expression. Both `^` and `**` raise to a power."""
     if len(text) > MAX_LENGTH:
         raise InputError(f"an expression may have {MAX_LENGTH} characters; name its parts separately.")
+    if "'" in text or re.search(r"(?<![<>])=[^()]*$", text):
+        raise InputError(f"{text}: write derivatives as u_x and u_xx, and move all terms to one side, with no =.")
     plain = " ".join(text.replace("^", "**").replace("−", "-").replace("–", "-").split())
     try:
         return _convert(ast.parse(plain, mode="eval").body, depth=0)

@@ -89,6 +89,9 @@ def _parse_yaml(text: bytes | str, source: str) -> Any:
 
 def _override(settings: dict[str, Any], key: str, value: Any) -> None:
     *parents, last = key.split(".")
+    for name in ("constants", "operator", "pair"):
+        if not parents and isinstance(settings.get(name), dict) and last in settings[name]:
+            raise InputError(f"--set {key}: write it as {name}.{key}.")
     section = settings
     for parent in parents:
         section = section.setdefault(parent, {})

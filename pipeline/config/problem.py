@@ -46,6 +46,8 @@ class Prior(Section):
     @model_validator(mode="before")
     @classmethod
     def _expand_shorthand(cls, given: Any) -> Any:
+        if isinstance(given, list):
+            raise ValueError(f"write a prior as an expression, such as uniform({', '.join(map(str, given[:2]))}).")
         return given if isinstance(given, dict) else {"draw": given}
 
 

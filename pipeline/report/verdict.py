@@ -78,13 +78,15 @@ def judge(
     if not doubts:
         return verdict
     share = f"{doubts.total():,} of {counted(metrics['questions'], 'answer')}"
+    if metrics["questions"] == 1:
+        share = "this answer"
     reasons = [f"Not trusted, in {counted(count, 'answer')}: {reason}." for reason, count in doubts.most_common(3)]
     if metrics["scores"] and doubts.total() <= 0.02 * metrics["questions"]:
         return Verdict(verdict.tone, verdict.headline, [*verdict.details, *reasons])
     return Verdict(
         "bad",
         f"Do not trust {share}.",
-        [*reasons, "Check the units. The summary's `trusted` column says which.", *verdict.details],
+        [*reasons, "The summary marks each such answer. Wrong units are a common cause.", *verdict.details],
     )
 
 

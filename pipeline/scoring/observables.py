@@ -1,5 +1,6 @@
 """Single numbers of a predicted function, such as max(u), and the chance of passing a limit."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,6 +9,7 @@ import pyarrow as pa
 
 from genicon_models.errors import InputError
 from genicon_models.prediction import Prediction
+from genicon_models.prompts import Pair
 from genicon_models.spec import ModelSpec
 from pipeline.config.expressions import Call, is_condition, names_in, parse, walk
 from pipeline.config.scope import Scope
@@ -29,6 +31,8 @@ def choose_observables(texts: Sequence[str], spec: ModelSpec, predicted: Sequenc
         scope.define(name, name, (coordinate,) if coordinate else ())
     for text in texts:
         key = f"--exceed '{text}'"
+        if any(re.search(rf"\b{name}\s*\(", text) for name in predicted):
+            raise InputError(f"{key}: for the value at one point, choose it with --at, and ask about its max().")
         try:
             tree = parse(text)
         except InputError as error:
@@ -48,19 +52,27 @@ def observe(
         {"prompt": one.prompt, "pair": one.pair, "expression": text, **figures}
         for one, prediction in zip(posed, predictions, strict=True)
         for text in texts
-        if (figures := _figures(spec, text, prediction))
+        if (figures := _figures(spec, text, one.question.given, prediction))
     ]
     return pa.Table.from_pylist(rows, SCHEMA)
 
 
-def _figures(spec: ModelSpec, text: str, prediction: Prediction) -> dict[str, Any]:
+def _figures(spec: ModelSpec, text: str, given: Pair, prediction: Prediction) -> dict[str, Any]:
     """Nothing, where the expression is about a variable that this question did not ask for."""
     tree, count = parse(text), len(prediction.samples)
     used = [name for name in names_in(tree) if name in spec.variables]
     if not set(used) <= set(prediction.points):
         return {}
-    values = {name: prediction[name].samples[None] for name in used}
-    values |= {str(spec.variables[name].coordinate): prediction.points[name][None, None] for name in used}
+    values = {}
+    for name in used:
+        # A half-finished run may have passed the limit already.
+        points, samples = prediction.points[name], prediction[name].samples
+        if name in given:
+            measured = ~np.isin(given[name].points, points)
+            points = np.concatenate([points, given[name].points[measured]])
+            samples = np.hstack([samples, np.tile(given[name].values[measured], (count, 1))])
+        order = points.argsort()
+        values[name], values[str(spec.variables[name].coordinate)] = samples[None, :, order], points[None, None, order]
     try:
         drawn = evaluate(tree, values).ravel()
     except ValueError:

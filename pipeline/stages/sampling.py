@@ -35,6 +35,8 @@ def from_table(model: FoundModel, table: str, task: str | None, at: Sequence[str
     points, sheet = parse_points(at, spec), read_sheet(table, column_names(spec))
     if ignored := ignored_columns(sheet, spec):
         say(f"Columns not used: {', '.join(ignored):.200}.")
+        if not sheet.has("prompt"):
+            say("There is no prompt column, so all pairs are taken to come from one and the same system.")
     posed = pose_questions(sheet, spec, task, points)
     demos = {one.prompt: len(one.demos) for one in posed}
     if alone := [prompt for prompt, count in demos.items() if not count]:

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float64, Int
 
-from genicon_models.errors import InputError, suggest
+from genicon_models.errors import InputError
 from genicon_models.limits import MAX_POINTS
 from genicon_models.prompts import (
     Pair,
@@ -62,11 +62,13 @@ def parse_points(texts: Sequence[str], spec: ModelSpec) -> dict[str, Points]:
     for text in texts:
         coordinate, _, wanted = text.partition("=")
         if coordinate not in spec.coordinates:
-            raise InputError(f"--at {text}: there is no such coordinate. {suggest(coordinate, spec.coordinates)}")
+            raise InputError(f"--at {text}: name a coordinate of the model, as in --at {spec.coordinates[0]}=0.5.")
         try:
             if ":" in wanted:
                 start, stop, step = map(float, wanted.split(":"))
                 count = min(math.floor((stop - start) / step + 1e-9) + 1, MAX_POINTS + 1)
+                # A step longer than the range is a count, as np.linspace would take.
+                count *= count > 1 or start == stop
                 points = [float(f"{start + index * step:.14g}") for index in range(count)]
             else:
                 points = list(dict.fromkeys(map(float, wanted.split(","))))
@@ -107,7 +109,8 @@ def pose_questions(
             sheet.fail(first, f"pair '{pairs[first]}': {error}")
     if not asked:
         raise InputError(
-            f"{sheet.source} asks no question. Add a pair whose {' or '.join(spec.predicted)} is left empty."
+            f"{sheet.source} asks no question. Add a pair whose {' or '.join(spec.predicted)} is left empty, "
+            "or mark a half-finished one with `question` in a column named role."
         )
 
     shown = {prompt: [pair for _, pair in found] for prompt, found in demos.items()}

@@ -67,6 +67,7 @@ class Rank:
         )
         self.episodes = Episodes(
             spec=self.model.spec,
+            spreads=self.model.spreads,
             source=stream,
             seed=plan.seed,
             prompts_per_lane=plan.prompts_per_lane,
