@@ -60,7 +60,7 @@ def judge(
         verdict = judge_scores(metrics["scores"], "operators that the model never saw")
     else:
         answered = f"{counted(metrics['questions'], 'question')} answered."
-        unknown = "Their true answers are not known, so this is how the model did on simulated data."
+        unknown = "The table gives no truth to compare with, so this is how the model did on simulated data."
         if 1 < samples < FEWEST_SAMPLES:
             mend = f"Bands from {samples} samples are too narrow. Use --samples {FEWEST_SAMPLES} or more."
             verdict = Verdict("caution", f"{answered} The error bars rest on too few samples.", [mend])
