@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Mapping
 from dataclasses import asdict
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
@@ -20,15 +21,23 @@ DESCRIPTION = "model.json"
 
 def pack_model(model: OperatorModel, card: Mapping[str, Any]) -> dict[str, bytes]:
     """The folder's files by name. The card says where the model came from."""
-    description = {"format_version": FORMAT_VERSION, "card": card, "spec": asdict(model.spec)}
-    weights = {name: tensor.cpu().contiguous() for name, tensor in model.state_dict().items()}
-    return {WEIGHTS: safetensors.torch.save(weights), DESCRIPTION: json.dumps(description, indent=1).encode()}
+    weights = safetensors.torch.save({name: tensor.cpu().contiguous() for name, tensor in model.state_dict().items()})
+    description = {
+        "format_version": FORMAT_VERSION,
+        "weights_sha256": sha256(weights).hexdigest(),
+        "card": card,
+        "spec": asdict(model.spec),
+    }
+    return {WEIGHTS: weights, DESCRIPTION: json.dumps(description, indent=1).encode()}
 
 
 def unpack_model(files: Mapping[str, bytes]) -> tuple[OperatorModel, dict[str, Any]]:
     description = json.loads(files[DESCRIPTION])
     if (version := description["format_version"]) > FORMAT_VERSION:
         raise InputError(f"The model has format {version}, newer than this release's. Upgrade genicon.")
+    # safetensors has no checksum, and would load a damaged weight as if it were sound.
+    if sha256(files[WEIGHTS]).hexdigest() != description["weights_sha256"]:
+        raise ValueError(f"{WEIGHTS} fails its checksum")
     model = OperatorModel(ModelSpec.from_json(description["spec"]))
     model.load_state_dict(safetensors.torch.load(files[WEIGHTS]))
     return model, description["card"]

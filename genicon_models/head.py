@@ -28,7 +28,8 @@ class Head(nn.Module):
             self.noise = nn.Linear(OPERATOR_NOISE + PAIR_NOISE + PATCH_NOISE, width, bias=False)
             self.noise_scale = nn.Linear(width, width)
             nn.init.constant_(self.noise_scale.bias, 0.5)
-        self.layers = nn.ModuleList(GatedMlp(width) for _ in range(LAYERS))
+        # With an unbounded gate each layer would square its input, and a rare η would give a wild sample.
+        self.layers = nn.ModuleList(GatedMlp(width, nn.Sigmoid()) for _ in range(LAYERS))
         self.out = nn.Linear(width, features)
         with torch.no_grad():
             self.out.weight.mul_(0.1)

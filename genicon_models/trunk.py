@@ -3,7 +3,7 @@
 import torch
 from jaxtyping import Float
 from torch import Tensor, nn
-from torch.nn.functional import layer_norm, scaled_dot_product_attention, silu
+from torch.nn.functional import layer_norm, scaled_dot_product_attention
 
 from genicon_models.spec import Architecture
 
@@ -28,13 +28,14 @@ def _attend(
 
 
 class GatedMlp(nn.Module):
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, activation: nn.Module) -> None:
         super().__init__()
+        self.activation = activation
         # Two square matrices rather than one wide one: the optimiser's cost is cubic in the longer side.
         self.gate, self.value, self.out = (nn.Linear(width, width) for _ in range(3))
 
     def forward(self, tokens: Float[Tensor, "*tokens width"]) -> Float[Tensor, "*tokens width"]:
-        return self.out(silu(self.gate(tokens)) * self.value(tokens))
+        return self.out(self.activation(self.gate(tokens)) * self.value(tokens))
 
 
 class PatchAttention(nn.Module):
@@ -91,7 +92,7 @@ class Block(nn.Module):
         super().__init__()
         self.along_patches = PatchAttention(width, patches, periodic) if patches > 1 else None
         self.to_demos = DemoAttention(width)
-        self.mlp = GatedMlp(width)
+        self.mlp = GatedMlp(width, nn.SiLU())
 
     def forward(
         self, tokens: Float[Tensor, "prompt pair patch width"], demos: int, first_kept: int

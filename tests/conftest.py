@@ -44,7 +44,7 @@ def rig_store(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def poisson_model(poisson_store):
-    return train_here(poisson_store, steps=700, batch=64, width=32, depth=2, learning_rate=1e-2)
+    return train_here(poisson_store, steps=2200, batch=64, width=32, depth=2, learning_rate=1e-2)
 
 
 @pytest.fixture(scope="session")

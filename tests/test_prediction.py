@@ -6,11 +6,13 @@ import sys
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 from genicon_models import InputError, load
 from genicon_models.folder import write_model
+from genicon_models.head import noise_width
 from genicon_models.prediction import Prediction
 from genicon_models.prompts import Prompt, Question, as_pair
 from tests.helpers import stored_pairs
@@ -42,6 +44,18 @@ def test_an_answer_depends_on_no_order_and_no_other_question(poisson_model, pair
         as_prompt(poisson_model, shuffled, pairs[7:3:-1]),
     ]
     np.testing.assert_allclose(poisson_model.answer(crowd, 16, 0)[1][-1].samples, alone.samples, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["poisson_model", "shock_model"])
+def test_samples_grow_no_faster_than_their_noise(request, name):
+    """Else a rare η gives a sample far beyond all data, and that one sample decides the spread."""
+    model = request.getfixturevalue(name).model
+    architecture, random = model.spec.architecture, torch.Generator().manual_seed(0)
+    context = torch.randn(8, architecture.patches, architecture.width, generator=random)
+    noise = torch.randn(8, 64, noise_width(architecture), generator=random)
+    with torch.no_grad():
+        far, twice_as_far = (model.head(context, scale * noise).norm() for scale in (100, 200))
+    assert twice_as_far < 2.1 * far
 
 
 def test_seeds_repeat_and_differ(poisson_model, pairs):
@@ -149,6 +163,15 @@ def test_a_damaged_or_newer_model_is_refused(poisson_model, tmp_path):
         load(tmp_path)
     (tmp_path / "model.json").write_text('{"format_version": 99}')
     with pytest.raises(InputError, match="Upgrade genicon"):
+        load(tmp_path)
+
+
+def test_one_flipped_bit_in_the_weights_is_noticed(poisson_model, tmp_path):
+    write_model(tmp_path, poisson_model.model, {})
+    weights = bytearray((tmp_path / "model.safetensors").read_bytes())
+    weights[-100] ^= 1
+    (tmp_path / "model.safetensors").write_bytes(weights)
+    with pytest.raises(InputError, match="fails its checksum"):
         load(tmp_path)
 
 
