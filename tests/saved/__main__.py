@@ -1,0 +1,47 @@
+import json
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from genicon_models.predictor import Predictor
+from pipeline.config.loading import load_experiment
+from pipeline.stages.simulation import simulate
+from pipeline.training.loop import Rank
+from tests.helpers import RIG, make_job, process_group, stored_pairs
+
+# Between them: one token and several, a ring and an interval, scalars, views and several tasks.
+EXAMPLES = {"rig": (str(RIG), {}, 1), "ring": ("conservation_laws", {"grid.x.points": 16}, 4)}
+
+
+def save_example(folder, conf, settings, patches):
+    experiment = load_experiment(conf, {"simulate.operators": 34, "simulate.pairs": 4, **settings})
+    store = simulate(experiment, str(folder / "store.zarr"), workers=1)
+    training = {"steps": 200, "batch": 8, "width": 32, "depth": 1, "patches": patches}
+    with tempfile.TemporaryDirectory() as meeting, process_group(meeting):
+        rank = Rank(make_job(store, **training), torch.device("cpu"))
+        rank.train(lambda tick: None, lambda: None)
+        rank.save(folder / "checkpoint")
+    answers = []
+    for name, task in rank.model.spec.tasks.items():
+        *demos, last = stored_pairs(store, name, 3)
+        demos = [{variable: demo[variable] for variable in task.variables} for demo in demos]
+        asked = {"demos": demos, "question": {variable: last[variable] for variable in task.condition}, "task": name}
+        prediction = Predictor(rank.model, {}).sample(**asked, samples=4096)
+        answers.append({"asked": asked, "mean": prediction.mean, "std": prediction.std})
+    expected = {
+        "identity": store.identity,
+        "sums": {name: values.sum(dtype=float) for name, values in store.read(0, experiment.stored).items()},
+        "training": training,
+        "answers": answers,
+    }
+    (folder / "expected.json").write_text(json.dumps(expected, default=np.ndarray.tolist))
+
+
+with tempfile.TemporaryDirectory() as scratch:
+    for example, recipe in EXAMPLES.items():
+        save_example(Path(scratch, example), *recipe)
+    shutil.make_archive(str(Path(__file__).with_name(sys.argv[1])), "zip", scratch)

@@ -1,0 +1,69 @@
+import json
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+import xarray
+
+from genicon_models import load
+from pipeline.config.loading import load_experiment
+from pipeline.stages.simulation import simulate
+from pipeline.store.reading import Store
+from pipeline.training.loop import Rank
+from tests.helpers import ROOT, make_job, process_group
+
+ARCHIVES = ["format_1"]
+
+
+@pytest.fixture(params=[f"{archive}/{example}" for archive in ARCHIVES for example in ("rig", "ring")])
+def saved(request, tmp_path):
+    archive, example = request.param.split("/")
+    shutil.unpack_archive(ROOT / "tests" / "saved" / f"{archive}.zip", tmp_path)
+    return tmp_path / example
+
+
+@pytest.fixture
+def expected(saved):
+    return json.loads((saved / "expected.json").read_text())
+
+
+def test_a_saved_store_opens_whole_and_keeps_its_identity(saved, expected):
+    store = Store.open_complete(str(saved / "store.zarr"))
+    assert store.identity == expected["identity"]
+    sums = {name: values.sum(dtype=float) for name, values in store.read(0, store.experiment.stored).items()}
+    assert sums == pytest.approx(expected["sums"])
+
+
+def test_a_saved_store_extends_without_changing_what_it_held(saved):
+    location = str(saved / "store.zarr")
+    before = xarray.open_zarr(location).load()
+    simulate(load_experiment(f"{location}/config.yaml", {"simulate.operators": 40}), location, workers=1)
+    after = xarray.open_zarr(location)
+    assert after.sizes["operator"] == 40
+    # Processors differ in the last digits.
+    xarray.testing.assert_allclose(after.isel(operator=slice(34)), before, rtol=1e-5, atol=1e-3)
+
+
+def test_a_saved_model_gives_the_same_answers(saved, expected):
+    model = load(saved / "checkpoint")
+    for answer in expected["answers"]:
+        prediction = model.sample(**answer["asked"], samples=4096)
+        # Loose enough for other noise, which is no part of the format.
+        tolerance = 0.05 * np.array(answer["std"]) + 1e-5
+        np.testing.assert_array_less(np.abs(prediction.mean - answer["mean"]), tolerance)
+        np.testing.assert_array_less(np.abs(prediction.std - answer["std"]), tolerance)
+
+
+def test_a_saved_checkpoint_trains_on(saved, expected):
+    job = make_job(Store.open_complete(str(saved / "store.zarr")), **expected["training"])
+    with process_group(saved):
+        rank = Rank(
+            replace(job, plan=replace(job.plan, steps=job.plan.steps + 5)), torch.device("cpu"), saved / "checkpoint"
+        )
+        assert rank.tick.step == job.plan.steps
+        loss_before = rank.tick.loss
+        rank.train(lambda tick: None, lambda: None)
+    assert rank.tick.step == job.plan.steps + 5
+    assert rank.tick.loss < 2 * loss_before
