@@ -119,7 +119,7 @@ def main() -> None:
     parser.add_argument("model", nargs="?", default="poisson_noisy")
     parser.add_argument("--prompts", type=int, default=2000)
     parser.add_argument("--demos", type=int, nargs="+", default=[1, 5, 20])
-    parser.add_argument("--seed", type=int, default=2029)
+    parser.add_argument("--seed", type=int, default=2031)
     arguments = parser.parse_args()
     model = find_model(arguments.model, Home.resolve(None)).predictor
     for demos in arguments.demos:
