@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import signal
 import subprocess
 import sys
 import tempfile
@@ -55,6 +56,8 @@ class User:
                 stdout=out,
                 stderr=err,
                 stdin=subprocess.DEVNULL,
+                # As in a terminal. A shell's background job would pass on an ignored Ctrl-C.
+                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
             )
             deadline = time.monotonic() + TIME_LIMIT_SECONDS
             while process.poll() is None and time.monotonic() < deadline:
