@@ -18,12 +18,16 @@ def _attend(
     queries: Float[Tensor, "set query head channel"],
     keys: Float[Tensor, "set key head channel"],
     values: Float[Tensor, "set key head channel"],
+    key_weights: Float[Tensor, " key"] | None = None,
 ) -> Float[Tensor, "set query width"]:
     if queries.is_cpu:
         # On CPUs the fused kernel's backward pass is four times slower in bfloat16.
         queries, keys, values = queries.float(), keys.float(), values.float()
+    bias = None if key_weights is None else key_weights.log().to(queries)[None]
     with torch.autocast("cpu", enabled=False):
-        mixed = scaled_dot_product_attention(queries.transpose(1, 2), keys.transpose(1, 2), values.transpose(1, 2))
+        mixed = scaled_dot_product_attention(
+            queries.transpose(1, 2), keys.transpose(1, 2), values.transpose(1, 2), attn_mask=bias
+        )
     return mixed.transpose(1, 2).flatten(2)
 
 
@@ -72,8 +76,9 @@ class PatchAttention(nn.Module):
 class DemoAttention(nn.Module):
     """From any token to the demos' tokens. Demos have no order, and nothing attends to a question."""
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, max_demos: int) -> None:
         super().__init__()
+        self.max_demos = max_demos
         self.query, self.value, self.out = (nn.Linear(width, width) for _ in range(3))
         self.key = nn.Linear(width, width, bias=False)
         # Something to attend to when there are no demos.
@@ -84,14 +89,21 @@ class DemoAttention(nn.Module):
     ) -> Float[Tensor, "prompt pair patch width"]:
         known = torch.cat([self.blank.to(demos.dtype).expand(len(demos), 1, -1), demos.flatten(1, 2)], dim=1)
         parts = (self.query(tokens.flatten(1, 2)), self.key(known), self.value(known))
-        return self.out(_attend(*(part.unflatten(-1, (-1, HEAD_WIDTH)) for part in parts))).view_as(tokens)
+        query, key, value = (part.unflatten(-1, (-1, HEAD_WIDTH)) for part in parts)
+        weights = None
+        if demos.shape[1] > self.max_demos:
+            # Together they weigh as much as the most seen in training, or they would crowd out the blank.
+            weights = torch.full(known.shape[1:2], self.max_demos / demos.shape[1])
+            weights[0] = 1
+        return self.out(_attend(query, key, value, weights)).view_as(tokens)
 
 
 class Block(nn.Module):
-    def __init__(self, width: int, patches: int, periodic: bool) -> None:
+    def __init__(self, architecture: Architecture, periodic: bool) -> None:
         super().__init__()
+        width, patches = architecture.width, architecture.patches
         self.along_patches = PatchAttention(width, patches, periodic) if patches > 1 else None
-        self.to_demos = DemoAttention(width)
+        self.to_demos = DemoAttention(width, architecture.max_demos)
         self.mlp = GatedMlp(width, nn.SiLU())
 
     def forward(
@@ -108,7 +120,7 @@ class Trunk(nn.Module):
     def __init__(self, architecture: Architecture, periodic: bool) -> None:
         super().__init__()
         width, patches = architecture.width, architecture.patches
-        self.blocks = nn.ModuleList(Block(width, patches, periodic) for _ in range(architecture.depth))
+        self.blocks = nn.ModuleList(Block(architecture, periodic) for _ in range(architecture.depth))
         # Attention averages over demos, and so cannot count them.
         self.demo_counts = nn.Parameter(torch.zeros(architecture.max_demos + 1, width))
         # On a ring every patch is like every other.

@@ -58,6 +58,16 @@ def test_samples_grow_no_faster_than_their_noise(request, name):
     assert twice_as_far < 2.1 * far
 
 
+@pytest.mark.parametrize("family", ["poisson", "shock"])
+def test_demos_beyond_those_of_training_weigh_no_more_together(request, family):
+    model, store = (request.getfixturevalue(f"{family}_{part}") for part in ("model", "store"))
+    task = model.spec.tasks["forward"]
+    *demos, last = stored_pairs(store, "forward", model.spec.architecture.max_demos + 1)
+    question = {name: last[name] for name in task.condition}
+    once, repeated = (model.sample(demos * times, question, samples=16).samples for times in (1, 20))
+    np.testing.assert_allclose(repeated, once, atol=1e-4)
+
+
 def test_seeds_repeat_and_differ(poisson_model, pairs):
     first, again, other = (
         poisson_model.sample(pairs[:2], {"k": pairs[2]["k"]}, seed=seed).samples for seed in (1, 1, 2)

@@ -121,7 +121,7 @@ def test_more_demos_than_in_training_do_no_harm(poisson_model):
         result = compare(poisson_model, prompts=60, seed=1, demos=demos, samples=256)
         return result.crps_ratio * result.exact_spread
 
-    assert crps(40) < crps(5)
+    assert max(crps(40), crps(200)) < crps(5)
 
 
 def test_icon_learns_the_posterior_mean(poisson_store):
