@@ -49,10 +49,12 @@ def process_group(folder, rank=0, world=1):
         dist.destroy_process_group()
 
 
-def train_here(store, **settings):
+def train_here(store, save_to=None, **settings):
     with tempfile.TemporaryDirectory() as folder, process_group(folder):
         rank = Rank(make_job(store, **settings), torch.device("cpu"))
         rank.train(lambda tick: None, lambda: None)
+        if save_to:
+            rank.save(save_to)
     return Predictor(rank.model, {})
 
 

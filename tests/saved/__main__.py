@@ -5,13 +5,10 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-import torch
 
-from genicon_models.predictor import Predictor
 from pipeline.config.loading import load_experiment
 from pipeline.stages.simulation import simulate
-from pipeline.training.loop import Rank
-from tests.helpers import RIG, make_job, process_group, stored_pairs
+from tests.helpers import RIG, stored_pairs, train_here
 
 # Between them: one token and several, a ring and an interval, scalars, views and several tasks.
 EXAMPLES = {"rig": (str(RIG), {}, 1), "ring": ("conservation_laws", {"grid.x.points": 16}, 4)}
@@ -21,16 +18,13 @@ def save_example(folder, conf, settings, patches):
     experiment = load_experiment(conf, {"simulate.operators": 34, "simulate.pairs": 4, **settings})
     store = simulate(experiment, str(folder / "store.zarr"), workers=1)
     training = {"steps": 200, "batch": 8, "width": 32, "depth": 1, "patches": patches}
-    with tempfile.TemporaryDirectory() as meeting, process_group(meeting):
-        rank = Rank(make_job(store, **training), torch.device("cpu"))
-        rank.train(lambda tick: None, lambda: None)
-        rank.save(folder / "checkpoint")
+    model = train_here(store, save_to=folder / "checkpoint", **training)
     answers = []
-    for name, task in rank.model.spec.tasks.items():
+    for name, task in model.spec.tasks.items():
         *demos, last = stored_pairs(store, name, 3)
         demos = [{variable: demo[variable] for variable in task.variables} for demo in demos]
         asked = {"demos": demos, "question": {variable: last[variable] for variable in task.condition}, "task": name}
-        prediction = Predictor(rank.model, {}).sample(**asked, samples=4096)
+        prediction = model.sample(**asked, samples=4096)
         answers.append({"asked": asked, "mean": prediction.mean, "std": prediction.std})
     expected = {
         "identity": store.identity,
