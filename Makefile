@@ -22,6 +22,7 @@ lint: setup
 benchmarks: setup
 	$(PIP) --editable '.[benchmarks]'
 	$(BIN)/python -m benchmarks.simulation
+	$(BIN)/python -m benchmarks.smooth_simulation
 
 # On Linux the usual torch brings gigabytes of CUDA, so without a GPU the CPU build is installed first:
 # from a local wheel folder if pip knows one, and else from PyTorch's own index.

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=schema.json
 name: conservation_laws
 description: >-
   Scalar conservation laws u_t + f(u)_x = 0 with an unknown cubic flux, on a ring. Smooth waves steepen into shocks.

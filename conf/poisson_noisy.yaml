@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=schema.json
 name: poisson_noisy
 description: >-
   Poisson's equation -u'' = k with unknown boundary values. Each measured curve is off by one random offset.

@@ -12,12 +12,13 @@ class Readings:
     """One variable in every pair of a batch.
 
     A design is a set of points at which the variable was seen, and the step its values were rounded to. Pairs
-    share designs, and the costly part of encoding is done once for each.
+    share designs, and the costly part of encoding is done once for each. `points` are coordinates, or
+    else indices into the flattened grid, which need no interpolation.
     """
 
     values: Float[Tensor, "prompt pair point"]
     design: Int[Tensor, "prompt pair"]
-    points: Float64[Tensor, "design point"]
+    points: Float64[Tensor, "design point axis"] | Int[Tensor, "#design point"]
     seen: Bool[Tensor, "design point"]
     rounding: Float64[Tensor, " design"]
 

@@ -8,21 +8,21 @@ The network sees the result, and how uncertain each feature still is.
 from dataclasses import dataclass
 
 import torch
-from jaxtyping import Float, Float64
+from jaxtyping import Float, Float64, Int
 from torch import Tensor, nn
 
 from genicon_models.batch import Readings
+from genicon_models.components import Components
 from genicon_models.interpolation import stencil
-from genicon_models.spec import Variable
+from genicon_models.patches import windows
+from genicon_models.spec import Architecture, Variable
 
-# Shares of the leading component's size.
-SMALLEST_COMPONENT = 2e-5
+# Shares of the leading component's size, in a whole function and in a tile.
 WHITENING_FLOOR = 1e-2
+TILE_WHITENING_FLOOR = 1e-1
+FEATURES_PER_TILE = 48
 # The noise assumed in a reading, as a share of the variable's spread.
 LEAST_NOISE = 1e-4
-# One token cannot usefully hold more components than this.
-SMOOTH_RANK = 32
-POINTS_PER_PATCH = 10
 
 
 def jaggedness(functions: Float64[Tensor, "*functions grid"]) -> Float64[Tensor, "*functions"]:
@@ -33,68 +33,50 @@ def jaggedness(functions: Float64[Tensor, "*functions grid"]) -> Float64[Tensor,
 
 
 @dataclass(frozen=True)
-class Components:
-    """Principal components of a sample of one variable's functions."""
-
-    mean: Float64[Tensor, " grid"]
-    modes: Float64[Tensor, "grid component"]
-    sizes: Float64[Tensor, " component"]
-    sample: Float64[Tensor, "function grid"]
-
-    @staticmethod
-    def of(variable: Variable, sample: Float[Tensor, "function grid"]) -> "Components":
-        sample = sample.double()
-        mean = sample.mean().expand(sample.shape[1]) if variable.period else sample.mean(dim=0)
-        centred = sample - mean
-        variances, modes = torch.linalg.eigh(centred.T @ centred / len(sample))
-        # The floor keeps a variable that never varies from dividing by zero.
-        sizes = variances.flip(0).clamp_min(0).sqrt().clamp_min(1e-7 * float(mean.abs().max()) or 1e-30)
-        return Components(mean, modes.flip(1), sizes, sample)
-
-    def rank(self, patches: int) -> int:
-        needed = int((self.sizes >= SMALLEST_COMPONENT * self.sizes[0]).sum())
-        return needed if patches > 1 else min(needed, 2 * SMOOTH_RANK)
-
-    def patches_needed(self) -> int:
-        smooth = int((self.sizes > 1e-3 * self.sizes[0]).sum()) <= SMOOTH_RANK
-        return 1 if smooth else min(32, len(self.mean) // POINTS_PER_PATCH)
-
-
-@dataclass(frozen=True)
 class Encoding:
     coefficients: Float64[Tensor, "prompt pair rank"]
     features: Float[Tensor, "prompt pair patch feature"]
-    doubt: Float[Tensor, "prompt pair patch feature"]
+    # Each feature's uncertainty and, for a noisy variable, how noisy these readings are and how many.
+    doubt: Float[Tensor, "prompt pair patch doubt"]
     # The uncertainty left in the function's mean, as a share of what it was before any reading.
     mean_doubt: Float[Tensor, "prompt pair"]
 
 
 class Codec(nn.Module):
-    """With one patch the features are whitened components; with more, values in half-overlapping windows."""
+    """With one patch the features are whitened components.
+
+    With more they are the values in a window or, in two coordinates, a tile's own whitened components.
+    """
 
     mean: Float64[Tensor, " grid"]
     basis: Float64[Tensor, "grid rank"]
     to_features: Float64[Tensor, "rank patch*feature"]
     from_features: Float[Tensor, "patch*feature grid"]
     spread: Float64[Tensor, ""]
-    noise: Float64[Tensor, ""]
+    noise: Float64[Tensor, "*grid"]  # at each point, for a noisy variable
     roughness: Float64[Tensor, ""]
     largest: Float64[Tensor, ""]
     most_jagged: Float64[Tensor, ""]
 
-    def __init__(self, variable: Variable, rank: int, patches: int) -> None:
+    def __init__(self, variable: Variable, rank: int, architecture: Architecture) -> None:
         super().__init__()
-        self.variable, self.patches = variable, patches
-        size = len(variable.grid)
-        self.width = rank if patches == 1 else min(size, 2 * -(-size // patches))
+        self.variable, self.architecture, self.patches = variable, architecture, architecture.patches
+        self.width = rank if self.patches == 1 else windows(variable, architecture)[0].shape[1]
+        if self.patches > 1 and len(variable.axes) > 1:
+            self.width = min(self.width, FEATURES_PER_TILE)
+        self.inputs = 2 * (self.width + variable.noisy)
         # Cubics would overshoot at the shocks and kinks for which patches are used.
-        self.nodes = 4 if patches == 1 else 2
-        shapes = {"mean": (size,), "basis": (size, rank), "to_features": (rank, patches * self.width)}
-        for name, shape in (
-            shapes | dict.fromkeys(["spread", "noise", "roughness", "largest", "most_jagged"], ())
-        ).items():
+        self.nodes = 4 if self.patches == 1 else 2
+        size, features = variable.size, self.patches * self.width
+        shapes = {
+            "mean": (size,),
+            "basis": (size, rank),
+            "to_features": (rank, features),
+            "noise": (size,) * variable.noisy,
+        }
+        for name, shape in (shapes | dict.fromkeys(["spread", "roughness", "largest", "most_jagged"], ())).items():
             self.register_buffer(name, torch.zeros(shape, dtype=torch.float64))
-        self.register_buffer("from_features", torch.zeros(patches * self.width, size))
+        self.register_buffer("from_features", torch.zeros(features, size))
 
     def fit(self, components: Components) -> None:
         size, rank = self.basis.shape
@@ -102,50 +84,76 @@ class Codec(nn.Module):
         self.mean.copy_(components.mean)
         self.basis.copy_(modes * sizes)
         self.spread.copy_(components.sizes.norm() / size**0.5)
-        self.noise.copy_(torch.hypot(components.sizes[rank:].norm() / size**0.5, LEAST_NOISE * self.spread))
-        if size > self.nodes:
-            self.roughness.copy_(components.sample.diff(n=self.nodes).square().mean().sqrt() / 2**self.nodes)
+        noise = components.noise**2 + components.sizes[rank:].square().sum() / size + (LEAST_NOISE * self.spread) ** 2
+        self.noise.copy_((noise if self.variable.noisy else noise.mean()).sqrt())
+        gridded = components.sample.view(-1, *self.variable.shape)
+        for axis, length in enumerate(self.variable.shape, start=1):
+            if length > self.nodes:
+                along = gridded.diff(n=self.nodes, dim=axis).square().mean().sqrt() / 2**self.nodes
+                self.roughness.copy_(torch.hypot(self.roughness, along))
         if self.patches == 1:
             floored = torch.hypot(sizes, WHITENING_FLOOR * sizes[0])
             self.to_features.copy_(torch.diag(sizes / floored))
             self.from_features.copy_((modes * floored).T)
         else:
-            windows, blend = self._windows()
-            self.to_features.copy_((windows @ self.basis).T / self.spread)
-            self.from_features.copy_(blend * self.spread)
+            self._fit_windows()
         coefficients = (components.sample - self.mean) @ modes / sizes
         self.largest.copy_((coefficients @ self.to_features).abs().max())
         self.most_jagged.copy_(jaggedness(components.sample).max())
 
+    def _fit_windows(self) -> None:
+        indices, blend = windows(self.variable, self.architecture)
+        cut = self.basis[indices].mT
+        if len(self.variable.axes) > 1:
+            variances, modes = torch.linalg.eigh((cut.mT @ cut).mean(dim=0))
+            sizes, modes = variances.flip(0)[: self.width].clamp_min(0).sqrt(), modes.flip(1)[:, : self.width]
+            scales = torch.hypot(sizes, TILE_WHITENING_FLOOR * sizes[0])
+        else:
+            modes, scales = torch.eye(self.width, dtype=torch.float64), self.spread
+        self.to_features.copy_((cut @ (modes / scales)).transpose(0, 1).flatten(1))
+        pieces = ((modes * scales).T * blend[:, None]).float()
+        self.from_features.view(self.patches, self.width, -1).scatter_(2, indices[:, None].expand_as(pieces), pieces)
+
     def encode(self, readings: Readings) -> Encoding:
-        indices, weights = stencil(self.variable, readings.points, self.nodes)
-        basis = sum(weights[..., node, None] * self.basis[indices[..., node]] for node in range(weights.shape[-1]))
-        assert isinstance(basis, Tensor)
-        mean = (weights * self.mean[indices]).sum(dim=-1)
-        # Between grid points the interpolation errs, which is one more source of noise.
-        variance = self.noise**2 + self.roughness**2 * (1 - weights.square().sum(dim=-1)).abs()
-        variance = variance + readings.rounding[:, None] ** 2 / 12
-        weighted = basis * (readings.seen / variance)[..., None]
-        precision = weighted.mT @ basis + torch.eye(basis.shape[-1], device=basis.device)
+        basis, mean, variance = self._at_readings(readings)
+        weights = readings.seen / (variance + readings.rounding[:, None] ** 2 / 12)
+        weighted = basis * weights[..., None]
+        precision = weighted.mT @ basis.squeeze(0) + torch.eye(basis.shape[-1], device=basis.device)
         factor = torch.linalg.cholesky_ex(precision).L
-        gains = torch.cholesky_solve(weighted.mT, factor).mT
         asked = torch.cat([self.to_features, self.basis.mean(dim=0)[:, None]], dim=1)
         remaining = torch.linalg.solve_triangular(factor, asked, upper=False).square().sum(dim=1)
         remaining = (remaining / asked.square().sum(dim=0).clamp_min(1e-30)).float()
+        by_patch, design = (self.patches, self.width), readings.design
         # The root spreads out the small values, which tell "known" from "nearly known".
-        doubt, mean_doubt = remaining[:, :-1] ** 0.25, remaining[:, -1].sqrt()
+        doubt, mean_doubt = (remaining[:, :-1] ** 0.25).unflatten(-1, by_patch)[design], remaining[:, -1].sqrt()[design]
 
-        design = readings.design.flatten()
-        order = design.argsort(stable=True)
-        groups = (readings.values.flatten(0, 1) - mean[design])[order].split(design.bincount().tolist())
-        coefficients = basis.new_empty(len(design), basis.shape[-1])
-        coefficients[order] = torch.cat([group @ gain for group, gain in zip(groups, gains, strict=False)])
-        coefficients = coefficients.unflatten(0, readings.design.shape)
-        by_patch = (self.patches, self.width)
-        features = (coefficients @ self.to_features).float().unflatten(-1, by_patch)
+        residuals = readings.values - (mean[0] if len(mean) == 1 else mean[design])
+        solved = _solve_by_design(residuals.flatten(0, 1), design.flatten(), weighted, factor)
+        evidence, coefficients = (part.unflatten(0, design.shape) for part in solved)
+        if self.variable.noisy:
+            # Chi-squared, with as many degrees of freedom as readings if they are as noisy as usual.
+            surprise = (residuals.square() * weights[design]).sum(dim=-1) - (evidence * coefficients).sum(dim=-1)
+            count = readings.seen.sum(dim=-1)[design].double()
+            signs = torch.stack([((surprise.relu() + 1) / (count + 1)).log(), count.log1p() / 4], dim=-1).float()
+            doubt = torch.cat([doubt, signs[:, :, None].expand(-1, -1, self.patches, -1)], dim=-1)
         return Encoding(
-            coefficients, features, doubt.unflatten(-1, by_patch)[readings.design], mean_doubt[readings.design]
+            coefficients, (coefficients @ self.to_features).float().unflatten(-1, by_patch), doubt, mean_doubt
         )
+
+    def _at_readings(
+        self, readings: Readings
+    ) -> tuple[Float64[Tensor, "design point rank"], Float64[Tensor, "design point"], Float64[Tensor, "design point"]]:
+        """The basis, the mean and the noise's variance."""
+        noise = self.noise.expand_as(self.mean).square()
+        if not readings.points.is_floating_point():
+            return self.basis[readings.points], self.mean[readings.points], noise[readings.points]
+        indices, weights = stencil(self.variable, readings.points, self.nodes)
+        basis = sum(weights[..., node, None] * self.basis[indices[..., node]] for node in range(weights.shape[-1]))
+        assert isinstance(basis, Tensor)
+        # Between grid points the interpolation errs, which is one more source of noise.
+        between = self.roughness**2 * (1 - weights.square().sum(dim=-1)).abs()
+        nearby = (weights.abs() * noise[indices]).sum(dim=-1) / weights.abs().sum(dim=-1)
+        return basis, (weights * self.mean[indices]).sum(dim=-1), nearby + between
 
     def complete(self, coefficients: Float64[Tensor, "*pairs rank"]) -> Float64[Tensor, "*pairs grid"]:
         """The likeliest whole function, given only its own readings."""
@@ -156,21 +164,30 @@ class Codec(nn.Module):
         return features.flatten(-2) @ self.from_features
 
     def at(
-        self, functions: Float64[Tensor, "*pairs grid"], points: Float64[Tensor, " point"]
+        self, functions: Float64[Tensor, "*pairs grid"], points: Float64[Tensor, "point axis"]
     ) -> Float64[Tensor, "*pairs point"]:
         indices, weights = stencil(self.variable, points, self.nodes)
         matrix = weights.new_zeros(len(points), len(self.mean)).scatter_add_(1, indices, weights)
         return functions @ matrix.T
 
-    def _windows(self) -> tuple[Float64[Tensor, "feature grid"], Float64[Tensor, "feature grid"]]:
-        """Matrices that cut a function into windows, and that blend windows into a function."""
-        size, patch = len(self.mean), torch.arange(self.patches)
-        if self.variable.period:
-            starts = patch * size // self.patches
-        else:
-            starts = patch * (size - self.width) // (self.patches - 1)
-        indices = ((starts[:, None] + torch.arange(self.width)) % size).flatten()
-        windows = nn.functional.one_hot(indices, size).double()
-        taper = torch.sin(torch.pi * (torch.arange(self.width) + 0.5) / self.width).square()
-        blend = windows * taper.repeat(self.patches)[:, None]
-        return windows, blend / blend.sum(dim=0)
+
+def _solve_by_design(
+    residuals: Float64[Tensor, "pair point"],
+    design: Int[Tensor, " pair"],
+    weighted: Float64[Tensor, "design point rank"],
+    factor: Float64[Tensor, "design rank rank"],
+) -> tuple[Float64[Tensor, "pair rank"], Float64[Tensor, "pair rank"]]:
+    """The right-hand side of each pair's ridge solve, and its solution.
+
+    Pairs with a design to themselves are solved in one batch, and each shared design in one product.
+    """
+    evidence, coefficients = (residuals.new_empty(len(design), factor.shape[-1]) for _ in range(2))
+    counts = design.bincount()
+    alone = counts[design] == 1
+    groups = [(alone.nonzero(), design[alone])]
+    shared = design.masked_fill(alone, len(counts)).argsort(stable=True)[: int((~alone).sum())]
+    groups += [(rows[None], design[rows[:1]]) for rows in shared.split(counts[counts > 1].tolist() or [0]) if len(rows)]
+    for rows, designs in groups:
+        evidence[rows] = found = residuals[rows] @ weighted[designs]
+        coefficients[rows] = torch.cholesky_solve(found.mT, factor[designs]).mT
+    return evidence, coefficients

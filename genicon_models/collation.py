@@ -16,7 +16,7 @@ from genicon_models.spec import ModelSpec, Variable
 # A batch holds about this many samples of patches, and this many readings.
 SAMPLE_BUDGET = 2**15
 READING_BUDGET = 2**16
-_NOTHING = Reading(np.zeros(0), np.zeros(0))
+_NOTHING = Reading(np.zeros((0, 0)), np.zeros(0))
 
 
 @dataclass(frozen=True)
@@ -41,13 +41,16 @@ class Part:
 
 
 def batches(spec: ModelSpec, prompts: Sequence[Prompt], samples: int) -> Iterator[list[Part]]:
-    most_questions = max(1, SAMPLE_BUDGET // (max(samples, 64) * spec.architecture.patches))
+    pieces = max(spec.architecture.patches, *(spec.variables[name].size // 128 for name in spec.predicted))
+    most_questions = max(1, SAMPLE_BUDGET // (max(samples, 64) * pieces))
     alike: dict[tuple[int, int, int], list[Part]] = defaultdict(list)
     for index, prompt in enumerate(prompts):
         for asked in _by_task(index, prompt):
             for start in range(0, len(asked), most_questions):
                 part = Part(prompt.demos, asked[start : start + most_questions])
                 longest = max((len(seen.points) for pair in part.pairs for seen in pair.values()), default=1)
+                # However few its points, a pair may need a matrix as large as the square of the rank.
+                longest = max(longest, *spec.ranks.values())
                 alike[len(part.demos), len(part.asked), longest.bit_length()].append(part)
     for (demos, questions, length_bits), parts in alike.items():
         size = max(1, min(most_questions // questions, READING_BUDGET // ((demos + questions) << length_bits)))
@@ -74,22 +77,21 @@ def _stack(observed: Sequence[Reading], prompts: int, variable: Variable, spread
     values = np.zeros((len(observed), longest))
     for row, reading in zip(values, observed, strict=True):
         row[: len(reading.values)] = reading.values
-    steps = rounding_steps(values, spread) if variable.coordinate else np.zeros(len(values))
-    designs: dict[tuple[bytes, float], int] = {}
+    steps = rounding_steps(values, spread) if variable.axes else np.zeros(len(values))
+    designs: dict[tuple[bytes, int, float], int] = {}
     design = [
-        designs.setdefault((reading.points.tobytes(), step), len(designs))
+        designs.setdefault((reading.points.tobytes(), len(reading.points), step), len(designs))
         for reading, step in zip(observed, steps, strict=True)
     ]
-    points, seen = np.full((len(designs), longest), variable.grid[0]), np.zeros((len(designs), longest), bool)
-    for index, (packed, _) in enumerate(designs):
-        given = np.frombuffer(packed)
-        points[index, : len(given)], seen[index, : len(given)] = given, True
+    points, seen = np.tile(variable.grid[0], (len(designs), longest, 1)), np.zeros((len(designs), longest), bool)
+    for index, (packed, count, _) in enumerate(designs):
+        points[index, :count], seen[index, :count] = np.frombuffer(packed).reshape(count, len(variable.axes)), True
     return Readings(
         values=torch.from_numpy(values).view(prompts, -1, longest),
         design=torch.tensor(design).view(prompts, -1),
         points=torch.from_numpy(points),
         seen=torch.from_numpy(seen),
-        rounding=torch.tensor([step for _, step in designs], dtype=torch.float64),
+        rounding=torch.tensor([step for *_, step in designs], dtype=torch.float64),
     )
 
 

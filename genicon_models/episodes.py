@@ -9,24 +9,19 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float, Float64, Int
+from torch import Tensor
 
 from genicon_models.batch import Batch, Readings
+from genicon_models.designs import assign_designs, draw_designs
 from genicon_models.head import OPERATOR_NOISE, noise_width
 from genicon_models.objectives import ENERGY_SAMPLES, Episode
-from genicon_models.rounding import COARSEST, FINEST
 from genicon_models.spec import ModelSpec
 
-UNSEEN, WHOLE, FIRST_PARTIAL = 0, 1, 2
-PARTIAL_DESIGNS = 6
-# The share of those whose values are rounded.
-ROUNDED = 0.6
-# Shares of training prompts.
-WITH_GAPS = 0.35
+# A share of training steps.
 WITHOUT_DEMOS = 0.03
-# The share of questions, in prompts with gaps, that come with a part of their answer.
-HALF_FINISHED = 0.3
 
+# NaN where a point was not observed.
 Pairs = dict[str, Float[np.ndarray, "prompt pair grid"]]
 # (step, lane, task, prompts, pairs, random) -> for each prompt, that many pairs of one operator
 PairSource = Callable[[int, int, str, int, int, np.random.Generator], Pairs]
@@ -45,19 +40,21 @@ class Episodes:
         """The share of this step's global batch that lies in `lanes`."""
         shared = np.random.default_rng([self.seed, step, 0])
         demos = self._count_demos(shared)
-        pairs, designs, tasks, noise = zip(*(self._lane(step, lane, demos) for lane in lanes), strict=True)
+        pairs, designs, tasks, noise, scatter = zip(*(self._lane(step, lane, demos) for lane in lanes), strict=True)
+        # Variables on one grid have one table of designs, so that they can be seen at the same points.
+        shapes = dict.fromkeys(variable.shape for variable in self.spec.variables.values())
+        tables = {shape: draw_designs(shape, shared) for shape in shapes}
         readings, answers = {}, {}
         for name, variable in self.spec.variables.items():
-            seen, rounding = map(torch.from_numpy, _draw_designs(len(variable.grid), self.spreads[name], shared))
+            seen, steps = map(torch.from_numpy, tables[variable.shape])
             values, design = _joined([lane[name] for lane in pairs]), _joined([lane[name] for lane in designs])
-            answers[name] = values[:, demos:].clone()
-            rounded = rounding[design] > 0
-            steps = rounding[design[rounded], None].float()
-            values[rounded] = (values[rounded] / steps).round() * steps
-            points = torch.tensor(variable.grid, dtype=torch.float64).expand_as(seen)
-            readings[name] = Readings(values, design, points, seen, rounding)
-        answers = {name: answers[name] for name in self.spec.predicted}
-        return Episode(Batch(readings, _joined(tasks), demos), answers, _joined(noise))
+            if name in self.spec.predicted:
+                # A noisy point that is given would be its own answer, where a new measurement is meant.
+                given = seen[design[:, demos:]] & variable.noisy
+                answers[name] = values[:, demos:].masked_fill(given, torch.nan)
+            readings[name] = _readings(values, design, seen, steps * self.spreads[name])
+        point_noise = {name: _joined([lane[name] for lane in scatter]) for name in self.spec.scattered}
+        return Episode(Batch(readings, _joined(tasks), demos), answers, _joined(noise), point_noise)
 
     def _count_demos(self, random: np.random.Generator) -> int:
         """One count for the whole step, so that no work goes into padding."""
@@ -71,49 +68,41 @@ class Episodes:
         dict[str, Int[np.ndarray, "prompt pair"]],
         Int[np.ndarray, "prompt question"],
         Float[np.ndarray, "prompt question sample noise"],
+        dict[str, Float[np.ndarray, "prompt question sample _"]],
     ]:
         random = np.random.default_rng([self.seed, step, 1 + lane])
         task_index = (step + lane) % len(self.spec.tasks)
         task_name, task = list(self.spec.tasks.items())[task_index]
-        shape = (self.prompts_per_lane, demos + self.questions)
-        pairs = self.source(step, lane, task_name, *shape, random)
-
-        with_gaps = random.random((shape[0], 1)) < WITH_GAPS
-        designs = {}
-        for name, variable in self.spec.variables.items():
-            design = np.full(shape, WHOLE if name in task.variables else UNSEEN)
-            if name in task.variables and variable.coordinate:
-                design = np.where(with_gaps, random.integers(WHOLE, FIRST_PARTIAL + PARTIAL_DESIGNS, shape), design)
-            if name in task.qoi:
-                begun = (design >= FIRST_PARTIAL) & (random.random(shape) < HALF_FINISHED)
-                design[:, demos:] = np.where(begun, design, UNSEEN)[:, demos:]
-            designs[name] = design
-
-        architecture = self.spec.architecture
-        samples = ENERGY_SAMPLES if architecture.generative else 1
-        noise = random.standard_normal((shape[0], self.questions, samples, noise_width(architecture)), np.float32)
+        prompts, architecture = self.prompts_per_lane, self.spec.architecture
+        pairs = self.source(step, lane, task_name, prompts, demos + self.questions, random)
+        designs = assign_designs(self.spec, task, prompts, demos, self.questions, random)
+        samples = (prompts, self.questions, ENERGY_SAMPLES if architecture.generative else 1)
+        noise = random.standard_normal((*samples, noise_width(architecture)), np.float32)
         noise[..., :OPERATOR_NOISE] = noise[:, :1, :, :OPERATOR_NOISE]
-        return pairs, designs, np.full((shape[0], self.questions), task_index), noise
+        scatter = {
+            name: random.standard_normal((*samples, self.spec.variables[name].size), np.float32)
+            for name in self.spec.scattered
+        }
+        return pairs, designs, np.full(samples[:2], task_index), noise, scatter
 
 
-def _draw_designs(
-    size: int, spread: float, random: np.random.Generator
-) -> tuple[Bool[np.ndarray, "design grid"], Float[np.ndarray, " design"]]:
-    """Nothing, everything, and a few of the ways that measurements leave gaps; each with its rounding step."""
-    seen = np.zeros((FIRST_PARTIAL + PARTIAL_DESIGNS, size), bool)
-    seen[WHOLE] = True
-    for design in seen[FIRST_PARTIAL:]:
-        count = min(size, int(np.ceil(size ** np.sqrt(1.1 * random.random()))))
-        match random.integers(4):
-            case 0:
-                design[np.linspace(0, size - 1, count).round().astype(int)] = True
-            case 1:
-                start = random.integers(size - count + 1) * random.integers(2)
-                design[start : start + count] = True
-            case _:
-                design[random.permutation(size)[:count]] = True
-    steps = spread * np.exp(random.uniform(np.log(FINEST), np.log(COARSEST), len(seen)))
-    return seen, steps * (np.arange(len(seen)) >= FIRST_PARTIAL) * (random.random(len(seen)) < ROUNDED)
+def _readings(
+    values: Float[Tensor, "prompt pair grid"],
+    design: Int[Tensor, "prompt pair"],
+    seen: Bool[Tensor, "design grid"],
+    rounding: Float64[Tensor, " design"],
+) -> Readings:
+    rounded = rounding[design] > 0
+    steps = rounding[design[rounded], None].float()
+    values[rounded] = (values[rounded] / steps).round() * steps
+    if not np.isnan(values.numpy()).any():
+        return Readings(values, design, torch.arange(seen.shape[1])[None], seen, rounding)
+    # The data have gaps of their own, so each pair has its own design, of only the points that it has.
+    own = (seen[design] & ~values.isnan()).flatten(0, 1)
+    points = torch.from_numpy(np.argsort(~own.numpy(), kind="stable")[:, : max(1, int(own.sum(dim=1).max()))])
+    packed = values.flatten(0, 1).gather(1, points).nan_to_num().unflatten(0, design.shape)
+    each = torch.arange(design.numel()).view_as(design)
+    return Readings(packed, each, points, own.gather(1, points), rounding[design].flatten())
 
 
 def _joined(arrays: Sequence[np.ndarray]) -> torch.Tensor:

@@ -1,11 +1,21 @@
 """The error that means "mend your input", as opposed to a fault of the program."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
 class InputError(ValueError):
     """Bad input. The message names the cause and the mend; commands print it and exit with status 2."""
+
+
+@contextmanager
+def blaming(place: str) -> Iterator[None]:
+    """Put the file or key that is being worked on in front of any InputError."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

@@ -14,7 +14,7 @@ from genicon_models.errors import InputError
 from genicon_models.model import OperatorModel
 from genicon_models.spec import ModelSpec
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 WEIGHTS = "model.safetensors"
 DESCRIPTION = "model.json"
 
@@ -38,9 +38,18 @@ def unpack_model(files: Mapping[str, bytes]) -> tuple[OperatorModel, dict[str, A
     # safetensors has no checksum, and would load a damaged weight as if it were sound.
     if sha256(files[WEIGHTS]).hexdigest() != description["weights_sha256"]:
         raise ValueError(f"{WEIGHTS} fails its checksum")
+    if version == 1:
+        _give_variables_axes(description["spec"]["variables"])
     model = OperatorModel(ModelSpec.from_json(description["spec"]))
     model.load_state_dict(safetensors.torch.load(files[WEIGHTS]))
     return model, description["card"]
+
+
+def _give_variables_axes(variables: dict[str, Any]) -> None:
+    """In format 1 a variable had at most one coordinate, and no noise at its points."""
+    for name, old in variables.items():
+        axis = {"name": old["coordinate"], "grid": old["grid"], "period": old["period"]}
+        variables[name] = {"axes": [axis] if old["coordinate"] else [], "noisy": False}
 
 
 def write_model(folder: str | os.PathLike[str], model: OperatorModel, card: Mapping[str, Any]) -> None:

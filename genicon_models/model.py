@@ -8,12 +8,15 @@ from jaxtyping import Float, Float64
 from torch import Tensor, nn
 
 from genicon_models.batch import Batch
-from genicon_models.codec import Codec, Components, Encoding
+from genicon_models.codec import Codec, Encoding
+from genicon_models.components import Components
 from genicon_models.head import Head
 from genicon_models.spec import Architecture, ModelSpec, Task, Variable
 from genicon_models.trunk import Trunk
 
 NEGLIGIBLE_DOUBT = 1e-3
+# Where the relative part of point noise starts from, before training.
+FIRST_RELATIVE_NOISE = 0.02
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,19 @@ class Context:
     batch: Batch
 
 
+@dataclass(frozen=True)
+class Generated:
+    """Samples of one variable on its grid, as a baseline and each sample's change to it.
+
+    Kept apart so that a large offset, such as 300 K, costs the changes none of their digits. `scatter` is the
+    standard deviation that measuring adds at each point, for a noisy variable.
+    """
+
+    baseline: Float64[Tensor, "prompt question grid"]
+    change: Float[Tensor, "prompt question sample grid"]
+    scatter: Float[Tensor, "prompt question sample grid"] | None
+
+
 class OperatorModel(nn.Module):
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__()
@@ -32,14 +48,16 @@ class OperatorModel(nn.Module):
         architecture = spec.architecture
         # Registered by position, because a user's name for a variable may be one that torch reserves.
         self.codecs = {
-            name: Codec(variable, spec.ranks[name], architecture.patches) for name, variable in spec.variables.items()
+            name: Codec(variable, spec.ranks[name], architecture) for name, variable in spec.variables.items()
         }
         self.slots = nn.ModuleList(self.codecs.values())
-        self.embed = nn.Linear(2 * sum(codec.width for codec in self.codecs.values()), architecture.width)
+        self.embed = nn.Linear(sum(codec.inputs for codec in self.codecs.values()), architecture.width)
         self.asked = nn.Parameter(torch.zeros(len(spec.tasks), architecture.width))
-        periodic = all(variable.period for variable in spec.variables.values() if variable.coordinate)
+        periodic = all(variable.periodic for variable in spec.variables.values() if variable.axes)
         self.trunk = Trunk(architecture, periodic)
-        self.head = Head(architecture, sum(self.codecs[name].width for name in spec.predicted))
+        # A noisy variable has two more outputs: the sizes of its additive and of its relative noise.
+        self.outputs = [self.codecs[name].width + 2 * (name in spec.scattered) for name in spec.predicted]
+        self.head = Head(architecture, sum(self.outputs))
 
     @staticmethod
     def untrained(
@@ -79,22 +97,22 @@ class OperatorModel(nn.Module):
 
     def generate(
         self, context: Context, noise: Float[Tensor, "prompt question sample noise"], bfloat16: bool = False
-    ) -> dict[str, tuple[Float64[Tensor, "prompt question grid"], Float[Tensor, "prompt question sample grid"]]]:
-        """Each predicted variable on its grid, as a baseline and each sample's change to it.
-
-        Kept apart so that a large offset, such as 300 K, costs the changes none of their digits.
-        """
+    ) -> dict[str, Generated]:
         with torch.autocast(self.device.type, torch.bfloat16, enabled=bfloat16):
             features = self.head(context.tokens, noise)
-        widths = [self.codecs[name].width for name in self.spec.predicted]
         functions = {}
-        for name, part in zip(self.spec.predicted, features.split(widths, dim=-1), strict=True):
-            baseline, change = self._completed(context, name), self.codecs[name].decode(part)
+        for name, part in zip(self.spec.predicted, features.split(self.outputs, dim=-1), strict=True):
+            codec, scatter = self.codecs[name], None
+            baseline, change = self._completed(context, name), codec.decode(part[..., : codec.width])
             for index, task in enumerate(self.spec.tasks.values()):
                 if name in task.same_mean:
                     shift = self._shift_to_mean(context, task.same_mean[name], baseline, change)
                     change = change + (shift * (context.batch.task == index)[..., None])[..., None]
-            functions[name] = baseline, change
+            if name in self.spec.scattered:
+                additive, relative = part[..., codec.width :].mean(dim=-2).clamp(-12, 6).exp().split(1, dim=-1)
+                size = FIRST_RELATIVE_NOISE * (baseline[:, :, None].float() + change.detach())
+                scatter = torch.hypot(additive * codec.noise.float(), relative * size)
+            functions[name] = Generated(baseline, change, scatter)
         return functions
 
     def _shift_to_mean(

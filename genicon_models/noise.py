@@ -4,10 +4,11 @@ from functools import lru_cache
 
 import numpy as np
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Float64
 from torch import Tensor
 
 from genicon_models.head import OPERATOR_NOISE
+from genicon_models.spec import Points
 
 
 @lru_cache(maxsize=4)
@@ -23,3 +24,11 @@ def question_noise(samples: int, width: int, seed: int, key: tuple[int, int]) ->
     normals = _sobol_normals(samples, width, seed)
     order = torch.from_numpy(np.random.default_rng([seed, *key]).permutation(samples))
     return torch.cat([normals[:, :OPERATOR_NOISE], normals[order, OPERATOR_NOISE:]], dim=1)
+
+
+def point_noise(samples: int, points: Points, seed: int, key: tuple[int, ...]) -> Float64[Tensor, "sample point"]:
+    """Standard normal, and stratified over the samples. It is dealt out by position, not by the order of asking."""
+    strata = torch.special.ndtri((torch.arange(samples, dtype=torch.float64) + 0.5) / samples)
+    strata = strata / strata.square().mean().sqrt().clamp_min(1e-9)
+    dealt = np.random.default_rng([seed, *key]).permuted(np.tile(strata.numpy(), (len(points), 1)), axis=1)
+    return torch.from_numpy(dealt[np.lexsort(points.T).argsort()].T)

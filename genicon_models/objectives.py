@@ -15,15 +15,19 @@ ENERGY_WEIGHT = 0.25
 
 @dataclass(frozen=True)
 class Episode:
-    """A batch to learn from. `answers` are each predicted variable's true values, on its grid."""
+    """A batch to learn from. `answers` are each predicted variable's values on its grid; NaN where not observed."""
 
     batch: Batch
     answers: dict[str, Float[Tensor, "prompt question _"]]
     noise: Float[Tensor, "prompt question sample noise"]
+    point_noise: dict[str, Float[Tensor, "prompt question sample _"]]
 
     def to(self, device: torch.device) -> "Episode":
-        answers = {name: values.to(device, non_blocking=True) for name, values in self.answers.items()}
-        return Episode(self.batch.to(device), answers, self.noise.to(device, non_blocking=True))
+        answers, point_noise = (
+            {name: values.to(device, non_blocking=True) for name, values in part.items()}
+            for part in (self.answers, self.point_noise)
+        )
+        return Episode(self.batch.to(device), answers, self.noise.to(device, non_blocking=True), point_noise)
 
 
 def squared_error(errors: Float[Tensor, "prompt question sample cell"]) -> Float[Tensor, " prompt"]:
@@ -80,8 +84,13 @@ class Objective(nn.Module):
         batch = episode.batch
         functions = self.model.generate(self.model.read(batch, self.in_bfloat16), episode.noise, self.in_bfloat16)
         errors = []
-        for index, (name, (baseline, change)) in enumerate(functions.items()):
-            wanted = (episode.answers[name] - baseline).float()
-            weight = self.is_qoi[batch.task, index] / (self.model.codecs[name].spread * wanted.shape[-1] ** 0.5)
-            errors.append((change - wanted[:, :, None]) * weight.float()[..., None, None])
-        return self.score(torch.cat(errors, dim=-1)).mean()
+        for index, (name, generated) in enumerate(functions.items()):
+            wanted, change = (episode.answers[name] - generated.baseline).float(), generated.change
+            if generated.scatter is not None:
+                change = change + generated.scatter * episode.point_noise[name]
+            known = ~wanted.isnan() & self.is_qoi[batch.task, index, None]
+            weight = known / (
+                self.model.codecs[name].spread.float() * known.sum(dim=-1, keepdim=True).clamp_min(1).sqrt()
+            )
+            errors.append((change - wanted.nan_to_num()[:, :, None]) * weight[:, :, None])
+        return self.score(torch.cat(errors, dim=-1) if len(errors) > 1 else errors[0]).mean()

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Float64
 
 from genicon_models.errors import InputError, suggest
-from genicon_models.prompts import Points
+from genicon_models.spec import Points
 
 
 @dataclass(frozen=True)
@@ -20,8 +20,15 @@ class Prediction:
     """
 
     samples: Float64[np.ndarray, "sample cell"]
-    points: dict[str, Points]
+    at: dict[str, Points]
     reason: str = ""
+    # The same samples before the noise of each point was added; None where there is no such noise.
+    noise_free: Float64[np.ndarray, "sample cell"] | None = None
+
+    @property
+    def points(self) -> dict[str, Float64[np.ndarray, "..."]]:
+        """Where each variable is predicted: a flat array for one coordinate, and rows for two."""
+        return {name: points[:, 0] if points.shape[1] == 1 else points for name, points in self.at.items()}
 
     @property
     def trusted(self) -> bool:
@@ -30,7 +37,7 @@ class Prediction:
 
     @cached_property
     def mean(self) -> Float64[np.ndarray, " cell"]:
-        return self.samples.mean(axis=0)
+        return (self.samples if self.noise_free is None else self.noise_free).mean(axis=0)
 
     @cached_property
     def std(self) -> Float64[np.ndarray, " cell"]:
@@ -52,10 +59,11 @@ class Prediction:
         return np.sort(np.ascontiguousarray(self.samples.T)).T
 
     def __getitem__(self, name: str) -> "Prediction":
-        if name not in self.points:
-            raise InputError(f"'{name}' was not predicted. {suggest(name, self.points)}")
-        if len(self.points) == 1:
+        if name not in self.at:
+            raise InputError(f"'{name}' was not predicted. {suggest(name, self.at)}")
+        if len(self.at) == 1:
             return self
-        start = sum(len(points) for points in list(self.points.values())[: list(self.points).index(name)])
-        cells = slice(start, start + len(self.points[name]))
-        return Prediction(self.samples[:, cells], {name: self.points[name]}, self.reason)
+        start = sum(len(points) for points in list(self.at.values())[: list(self.at).index(name)])
+        cells = slice(start, start + len(self.at[name]))
+        noise_free = None if self.noise_free is None else self.noise_free[:, cells]
+        return Prediction(self.samples[:, cells], {name: self.at[name]}, self.reason, noise_free)

@@ -5,17 +5,18 @@ from typing import Any
 
 import numpy as np
 import torch
-from jaxtyping import Float64
+from jaxtyping import Float, Float64
 from torch import Tensor
 
-from genicon_models.collation import SAMPLE_BUDGET, Part, batches, collate
+from genicon_models.collation import SAMPLE_BUDGET, Asked, Part, batches, collate
 from genicon_models.errors import InputError
 from genicon_models.head import noise_width
 from genicon_models.limits import MAX_SAMPLES
 from genicon_models.model import OperatorModel
-from genicon_models.noise import question_noise
+from genicon_models.noise import point_noise, question_noise
 from genicon_models.prediction import Prediction
-from genicon_models.prompts import Points, Prompt, Question, as_pair, as_points, check_demo, choose_task
+from genicon_models.prompts import Prompt, Question, as_pair, as_points, check_demo, choose_task
+from genicon_models.spec import Points
 from genicon_models.trust import reasons_to_doubt
 
 DEFAULT_SAMPLES = 256
@@ -81,16 +82,39 @@ class Predictor:
         per_slice = max(1, SAMPLE_BUDGET // (8 * context.tokens.shape[:3].numel()))
         slices = [model.generate(context, some) for some in noise.split(per_slice, dim=2)]
         functions = {
-            name: torch.cat([some[name][1] for some in slices], dim=2) + baseline[:, :, None]
-            for name, (baseline, _) in slices[0].items()
+            name: torch.cat([some[name].change for some in slices], dim=2) + first.baseline[:, :, None]
+            for name, first in slices[0].items()
+        }
+        scatters = {
+            name: torch.cat([piece for some in slices if (piece := some[name].scatter) is not None], dim=2)
+            for name in self.spec.scattered
         }
         found = {}
         for row, (part, reasons) in enumerate(zip(parts, reasons_to_doubt(model, context), strict=True)):
             for column, asked in enumerate(part.asked):
-                at = asked.question.at
-                cells = [self._at(name, functions[name][row, column], points) for name, points in at.items()]
-                found[asked.place] = Prediction(torch.cat(cells, dim=1).cpu().numpy(), at, reasons[column])
+                own, scatter = ({name: each[row, column] for name, each in of.items()} for of in (functions, scatters))
+                found[asked.place] = self._prediction(asked, own, scatter, seed, reasons[column])
         return found
+
+    def _prediction(
+        self,
+        asked: Asked,
+        functions: Mapping[str, Float64[Tensor, "sample _"]],
+        scatters: Mapping[str, Float[Tensor, "sample _"]],
+        seed: int,
+        reason: str,
+    ) -> Prediction:
+        at = asked.question.at
+        cells = {name: self._at(name, functions[name], points).cpu() for name, points in at.items()}
+        smooth = torch.cat(list(cells.values()), dim=1).numpy()
+        if not scatters.keys() & at.keys():
+            return Prediction(smooth, at, reason)
+        # Added after interpolating, which would average the noise of neighbouring grid points.
+        for index, name in enumerate(self.spec.scattered):
+            if name in at:
+                normals = point_noise(len(smooth), at[name], seed, (*asked.key, 1 + index))
+                cells[name] = cells[name] + self._at(name, scatters[name].double(), at[name]).cpu() * normals
+        return Prediction(torch.cat(list(cells.values()), dim=1).numpy(), at, reason, smooth)
 
     def _at(
         self, name: str, functions: Float64[Tensor, "sample grid"], points: Points

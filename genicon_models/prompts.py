@@ -5,17 +5,15 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float64
+from jaxtyping import Bool, Float64
 
 from genicon_models.errors import InputError, suggest
 from genicon_models.limits import MAX_DEMOS, MAX_POINTS
-from genicon_models.spec import ModelSpec
-
-Points = Float64[np.ndarray, " point"]
+from genicon_models.spec import ModelSpec, Points, lattice
 
 
 class Reading(NamedTuple):
-    """What was seen of one variable, in order of position. A scalar is one value at the point 0."""
+    """What was seen of one variable, in order of position."""
 
     points: Points
     values: Float64[np.ndarray, " point"]
@@ -42,15 +40,29 @@ class Prompt:
 
 
 def as_points(spec: ModelSpec, name: str, given: Any) -> Points:
-    """Coordinates of the variable `name`, checked against its domain."""
+    """Points of the variable `name`, checked against its domain.
+
+    With two coordinates they are the rows of an array or a list, or a lattice written {"x": xs, "y": ys}.
+    """
     variable = spec.variables[name]
-    if variable.coordinate is None:
-        return np.zeros(1)
-    points = np.atleast_1d(_numbers(name, given))
-    if points.ndim != 1 or len(points) > MAX_POINTS:
-        raise InputError(f"{name}: give a flat list of at most {MAX_POINTS:,} points, not shape {points.shape}.")
-    if len(outside := points[~variable.holds(points)]):
-        raise InputError(f"{name}: {variable.outside(outside[0])}")
+    if not variable.axes:
+        return variable.grid
+    if isinstance(given, Mapping):
+        if lacking := [coordinate for coordinate in variable.coordinates if coordinate not in given]:
+            raise InputError(f"{name}: give the positions along {lacking[0]} too.")
+        axes = [_numbers(name, given[coordinate]).ravel() for coordinate in variable.coordinates]
+        if np.prod([len(axis) for axis in axes]) > MAX_POINTS:
+            raise InputError(f"{name}: that lattice has over {MAX_POINTS:,} points. Use a coarser one.")
+        given = lattice(axes)
+    points = numbers = _numbers(name, given)
+    if len(variable.axes) == 1 and numbers.ndim < 2:
+        points = numbers.reshape(-1, 1)
+    if points.ndim != 2 or points.shape[1] != len(variable.axes) or len(points) > MAX_POINTS:
+        form = "a flat list of" if len(variable.axes) == 1 else f"rows of ({', '.join(variable.coordinates)}), for"
+        raise InputError(f"{name}: give {form} at most {MAX_POINTS:,} points, not shape {numbers.shape}.")
+    for axis, positions in zip(variable.axes, points.T, strict=True):
+        if len(outside := positions[~axis.holds(positions)]):
+            raise InputError(f"{name}: {axis.outside(outside[0])}")
     return points
 
 
@@ -60,20 +72,31 @@ def as_pair(spec: ModelSpec, given: Mapping[str, Any]) -> Pair:
     for name, observed in given.items():
         if name not in spec.variables:
             raise InputError(f"the model has no variable '{name}'. {suggest(name, spec.variables)}")
-        if spec.variables[name].coordinate is None:
-            observed = (0, observed)
+        if not (coordinates := spec.variables[name].coordinates):
+            observed = (None, observed)
         if not isinstance(observed, tuple | list) or len(observed) != 2:
             raise InputError(f"{name} is a function: give it as (points, values).")
-        points, values = as_points(spec, name, observed[0]), np.atleast_1d(_numbers(name, observed[1]))
-        if values.shape != points.shape:
-            raise InputError(f"{name}: expected values of shape {points.shape}, received {values.shape}.")
-        if np.isinf(values).any():
+        where, values = observed[0], np.atleast_1d(_numbers(name, observed[1]))
+        points = as_points(spec, name, where)
+        shape = tuple(np.size(where[along]) for along in coordinates) if isinstance(where, Mapping) else (len(points),)
+        if values.shape != shape:
+            raise InputError(f"{name}: expected values of shape {shape}, received {values.shape}.")
+        if np.isinf(values := values.ravel()).any():
             raise InputError(f"{name} has an infinite value. Use NaN for one that was not observed.")
         seen = np.flatnonzero(~np.isnan(values))
         if len(seen):
-            order = seen[np.lexsort((values[seen], points[seen]))]
+            order = seen[np.lexsort((values[seen], *points[seen].T[::-1]))]
             pair[name] = Reading(points[order], values[order])
     return pair
+
+
+def point_keys(points: Points) -> list[tuple[float, ...]]:
+    return list(map(tuple, points.tolist()))
+
+
+def among(points: Points, others: Float64[np.ndarray, "other axis"]) -> Bool[np.ndarray, " _"]:
+    known = set(point_keys(others))
+    return np.array([point in known for point in point_keys(points)], bool)
 
 
 def choose_task(spec: ModelSpec, given: Pair, wanted: str | None) -> str:
@@ -103,6 +126,6 @@ def check_demo(spec: ModelSpec, demo: Pair, task: str) -> None:
 
 def _numbers(name: str, given: Any) -> Float64[np.ndarray, "..."]:
     try:
-        return np.asarray(given, dtype=np.float64)
+        return np.array(given, dtype=np.float64, order="C")
     except (TypeError, ValueError):
         raise InputError(f"{name}: expected numbers, received {given!r:.60}.") from None

@@ -1,17 +1,20 @@
 """Everything needed to rebuild a model but its weights."""
 
+import math
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float64
 
+# A column for each of a variable's coordinates. A scalar has one point, and no column.
+Points = Float64[np.ndarray, "point axis"]
+
 
 @dataclass(frozen=True, kw_only=True)
-class Variable:
-    """A function of one coordinate, known on a grid. A scalar has no coordinate and the grid (0,)."""
-
-    coordinate: str | None
+class Axis:
+    name: str
     grid: tuple[float, ...]
     period: float | None = None
 
@@ -19,16 +22,51 @@ class Variable:
     def domain(self) -> tuple[float, float]:
         return self.grid[0], self.grid[0] + self.period if self.period else self.grid[-1]
 
-    def holds(self, points: Float64[np.ndarray, " point"]) -> Bool[np.ndarray, " point"]:
-        """Which points lie in the domain, give or take rounding."""
+    def holds(self, positions: Float64[np.ndarray, " point"]) -> Bool[np.ndarray, " point"]:
+        """Which positions lie in the domain, give or take rounding."""
         low, high = self.domain
-        return np.abs(points - (low + high) / 2) <= (0.5 + 1e-6) * (high - low)
+        return np.abs(positions - (low + high) / 2) <= (0.5 + 1e-6) * (high - low)
 
-    def outside(self, point: float) -> str:
+    def outside(self, position: float) -> str:
         return (
-            f"{self.coordinate} = {point:g} is outside the model's domain, {self.domain[0]:g} to "
+            f"{self.name} = {position:g} is outside the model's domain, {self.domain[0]:g} to "
             f"{self.domain[1]:g}. Check its units, or train on a wider grid."
         )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Variable:
+    """A scalar, or a function of one or two coordinates. It is `noisy` if each point has an error of its own."""
+
+    axes: tuple[Axis, ...] = ()
+    noisy: bool = False
+
+    @property
+    def coordinates(self) -> tuple[str, ...]:
+        return tuple(axis.name for axis in self.axes)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(len(axis.grid) for axis in self.axes)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def periodic(self) -> bool:
+        return bool(self.axes) and all(axis.period for axis in self.axes)
+
+    @cached_property
+    def grid(self) -> Points:
+        return lattice([np.array(axis.grid) for axis in self.axes])
+
+
+def lattice(axes: list[Float64[np.ndarray, " _"]]) -> Points:
+    """Every combination of positions, with the last coordinate varying fastest."""
+    if not axes:
+        return np.zeros((1, 0))
+    return np.stack([mesh.ravel() for mesh in np.meshgrid(*axes, indexing="ij")], axis=1)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,6 +87,8 @@ class Architecture:
     depth: int
     patches: int
     max_demos: int
+    # Where patches tile two coordinates: how many lie along each.
+    tiling: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,16 +104,24 @@ class ModelSpec:
         return [name for name in self.variables if any(name in task.qoi for task in self.tasks.values())]
 
     @property
+    def scattered(self) -> list[str]:
+        """The predicted variables whose samples have noise at each point."""
+        return [name for name in self.predicted if self.variables[name].noisy and self.architecture.generative]
+
+    @property
     def coordinates(self) -> list[str]:
-        return list(dict.fromkeys(v.coordinate for v in self.variables.values() if v.coordinate))
+        return list(dict.fromkeys(name for variable in self.variables.values() for name in variable.coordinates))
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "ModelSpec":
         def tupled(fields: dict[str, Any]) -> dict[str, Any]:
             return {key: tuple(value) if isinstance(value, list) else value for key, value in fields.items()}
 
+        def variable(fields: dict[str, Any]) -> Variable:
+            return Variable(axes=tuple(Axis(**tupled(axis)) for axis in fields["axes"]), noisy=fields["noisy"])
+
         return cls(
-            variables={name: Variable(**tupled(fields)) for name, fields in saved["variables"].items()},
+            variables={name: variable(fields) for name, fields in saved["variables"].items()},
             tasks={name: Task(**tupled(fields)) for name, fields in saved["tasks"].items()},
             architecture=Architecture(**saved["architecture"]),
             ranks=saved["ranks"],

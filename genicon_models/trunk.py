@@ -1,5 +1,7 @@
 """The transformer that reads a prompt: one token for each patch of each pair."""
 
+import math
+
 import torch
 from jaxtyping import Float
 from torch import Tensor, nn
@@ -48,18 +50,20 @@ class PatchAttention(nn.Module):
     cosine: Float[Tensor, "patch 1 channel"]
     sine: Float[Tensor, "patch 1 channel"]
 
-    def __init__(self, width: int, patches: int, periodic: bool) -> None:
+    def __init__(self, width: int, counts: tuple[int, ...], periodic: bool) -> None:
         super().__init__()
         self.query, self.key, self.value, self.out = (nn.Linear(width, width) for _ in range(4))
-        # Whole numbers of turns, so that on a ring the last patch neighbours the first.
-        circumference = patches if periodic else 2 * patches
-        turns = (torch.linspace(0, 1, HEAD_WIDTH // 2) ** 1.5 * (circumference // 2)).round()
-        angles = 2 * torch.pi / circumference * torch.arange(patches)[:, None, None] * turns
+        # Whole numbers of turns, so that on a ring the last patch neighbours the first. Axes share the channels.
+        shares = torch.linspace(0, 1, HEAD_WIDTH // 2 // len(counts)) ** 1.5
+        rings = [count if periodic else 2 * count for count in counts]
+        rates = torch.block_diag(*(2 * torch.pi / ring * (shares * (ring // 2)).round() for ring in rings))
+        places = torch.stack(torch.unravel_index(torch.arange(math.prod(counts)), counts), dim=1)
+        angles = (places.float() @ rates)[:, None]
         self.register_buffer("cosine", torch.cat([angles.cos(), angles.cos()], -1), persistent=False)
         self.register_buffer("sine", torch.cat([-angles.sin(), angles.sin()], -1), persistent=False)
         # Heads start out looking at the patches +1, -1, +2, -2 … away, which they would be slow to learn.
-        heads = torch.arange(width // HEAD_WIDTH)
-        towards = ((heads // 2 + 1) * (1 - 2 * (heads % 2)))[:, None] * angles[1]
+        turn, axis = torch.unravel_index(torch.arange(width // HEAD_WIDTH), (width, len(counts)))
+        towards = ((turn // 2 + 1) * (1 - 2 * (turn % 2)))[:, None] * rates[axis]
         with torch.no_grad():
             self.query.bias.copy_(1.5 * torch.cat([towards.cos(), towards.sin()], -1).flatten())
             self.key.bias.copy_(1.5 * (torch.arange(width) % HEAD_WIDTH < HEAD_WIDTH // 2))
@@ -102,7 +106,8 @@ class Block(nn.Module):
     def __init__(self, architecture: Architecture, periodic: bool) -> None:
         super().__init__()
         width, patches = architecture.width, architecture.patches
-        self.along_patches = PatchAttention(width, patches, periodic) if patches > 1 else None
+        counts = tuple(architecture.tiling.values()) or (patches,)
+        self.along_patches = PatchAttention(width, counts, periodic) if patches > 1 else None
         self.to_demos = DemoAttention(width, architecture.max_demos)
         self.mlp = GatedMlp(width, nn.SiLU())
 

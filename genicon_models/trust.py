@@ -39,7 +39,7 @@ def _too_rough(codec: Codec, readings: Readings, encoding: Encoding) -> Bool[Ten
     fitted = completed.gather(-1, indices.flatten(-2)).view_as(weights)
     seen, rounding = readings.seen[readings.design], readings.rounding[readings.design]
     misfit = (((fitted * weights).sum(dim=-1) - readings.values) * seen).square().sum(dim=-1)
-    allowed = TOO_ROUGH * codec.spread + 5 * (codec.noise + codec.roughness) + rounding / 2
+    allowed = TOO_ROUGH * codec.spread + 5 * (codec.noise.max() + codec.roughness) + rounding / 2
     # A basis of full rank follows noise exactly, and leaves no misfit to see.
-    jagged = jaggedness(completed) > TOO_LARGE * codec.most_jagged + codec.noise + rounding
+    jagged = jaggedness(completed) > TOO_LARGE * codec.most_jagged + codec.noise.max() + rounding
     return (misfit > allowed**2 * seen.sum(dim=-1)) | (jagged & (codec.patches > 1))

@@ -2,8 +2,12 @@
 
 import argparse
 import sys
+import textwrap
 
 from pipeline import batch_sample, run, simulate, train
+from pipeline.config.loading import load_experiment, shipped_configs
+from pipeline.config.schema import schema_text
+from pipeline.runtime.console import say
 
 COMMANDS = {
     "run": run.COMMAND,
@@ -13,14 +17,32 @@ COMMANDS = {
 }
 
 
+def list_configs(arguments: argparse.Namespace) -> None:
+    shipped = shipped_configs()
+    if arguments.name:
+        sys.stdout.write(shipped[arguments.name].read_text(encoding="utf-8"))
+        return
+    width = max(map(len, shipped)) + 2
+    for name, path in shipped.items():
+        description = load_experiment(str(path)).description
+        print(textwrap.fill(description, 120, initial_indent=f"{name:{width}}", subsequent_indent=" " * width))
+    say("To start a config from one of these: genicon list NAME > mine.yaml, and change its name.")
+
+
 def main() -> int:
-    verb, *rest = sys.argv[1:] or ["--help"]
-    if verb not in COMMANDS:
-        parser = argparse.ArgumentParser(
-            prog="genicon", description="Predictions with honest error bars from a few example solutions."
-        )
-        verbs = parser.add_subparsers(metavar="COMMAND", required=True)
-        for name, command in COMMANDS.items():
-            verbs.add_parser(name, help=command.summary)
-        parser.parse_args([verb])
-    return COMMANDS[verb].main(rest, f"genicon {verb}")
+    if sys.argv[1:] and (verb := sys.argv[1]) in COMMANDS:
+        return COMMANDS[verb].main(sys.argv[2:], f"genicon {verb}")
+    parser = argparse.ArgumentParser(
+        prog="genicon", description="Predictions with honest error bars from a few example solutions."
+    )
+    verbs = parser.add_subparsers(metavar="COMMAND", required=True)
+    for name, command in COMMANDS.items():
+        verbs.add_parser(name, help=command.summary)
+    listing = verbs.add_parser("list", help="Show the shipped configs, or print one.")
+    listing.add_argument("name", nargs="?", choices=shipped_configs(), metavar="NAME", help="print this config")
+    listing.set_defaults(execute=list_configs)
+    schema = verbs.add_parser("schema", help="Print the JSON Schema of a config, for editors.")
+    schema.set_defaults(execute=lambda _: sys.stdout.write(schema_text()))
+    arguments = parser.parse_args(sys.argv[1:] or ["--help"])
+    arguments.execute(arguments)
+    return 0

@@ -20,12 +20,19 @@ def add_simulation_arguments(parser: argparse.ArgumentParser) -> None:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_simulation_arguments(parser)
     parser.add_argument("--out", metavar="STORE", help="folder or URL of the store (default: HOME/stores/NAME.zarr)")
+    parser.add_argument("--preview", action="store_true", help="only draw a few operators, and estimate time and size")
 
 
 def execute(arguments: argparse.Namespace) -> None:
     experiment = load_experiment(arguments.conf, overrides(arguments, "simulate", "operators", "pairs", "seed"))
     home = Home.resolve(arguments.home)
     location = lasting(arguments.out) if arguments.out else home.store(experiment.name)
+    if arguments.preview:
+        from pipeline.stages.preview import preview
+
+        print(preview(experiment, home, arguments.workers), flush=True)
+        say("Next: the same command without --preview.")
+        return
 
     from pipeline.stages.simulation import simulate
 

@@ -24,11 +24,11 @@ RIG = ROOT / "tests" / "rig.yaml"
 ONE_CPU = Workers(count=1, threads=1, on_gpus=False, one_node=True)
 
 
-def reference_data(name):
+def reference_file(name):
     path = ROOT.parent / "shared" / "data" / name
     if not path.exists():
         pytest.skip(f"{name} is outside data, which is not part of the project")
-    return np.load(path)
+    return path
 
 
 def make_job(store, **settings):
@@ -64,8 +64,8 @@ def stored_pairs(store, task, count, row=0, seed=0):
     taken = views.take(store.read(0, views.sources), np.array([row]), task, count, np.random.default_rng(seed))
     return [
         {
-            name: (np.array(variable.grid), taken[name][0, pair].astype(float))
-            if variable.coordinate
+            name: (variable.grid.squeeze(), taken[name][0, pair].astype(float))
+            if variable.axes
             else float(taken[name][0, pair, 0])
             for name, variable in views.variables.items()
         }

@@ -2,36 +2,60 @@ import numpy as np
 import pytest
 from scipy.integrate import solve_bvp
 
-from benchmarks.poisson_posterior import draw_sources, zero_boundary_solutions
-from pipeline.config.problem import Axis, BoundaryValue
-from pipeline.equations import newton
-from pipeline.equations.solvers import Instances, solve
+from benchmarks.poisson_posterior import zero_boundary_solutions
+from pipeline.equations.kernels import newton
+from tests.equations import axis, orders, solved
 
 
-def solution(residual, left, right, points=101, **fields):
-    axis = Axis.model_validate({"from": 0, "to": 1, "points": points})
-    values = {name: np.reshape(value, (1, 1, -1)) for name, value in {"x": axis.values, **fields}.items()}
-    equation = BoundaryValue(kind="boundary_value", unknown="u", residual=residual, left=left, right=right)
-    return solve(equation, Instances((1, 1), {"x": axis}, values))[0, 0]
+def solution(residual, left, right, points=101, pair=None, **settings):
+    equation = {"kind": "boundary_value", "unknown": "u", "residual": residual, "left": left, "right": right}
+    return solved({"x": axis(0, 1, points)}, equation | settings, pair=pair or {})
 
 
 @pytest.mark.parametrize("scale", [1e-9, 1, 1e9])
 def test_poisson_matches_a_banded_solve_in_any_units(scale):
-    k = scale * draw_sources(1, np.random.default_rng(0))
-    expected = zero_boundary_solutions(k)[0] + scale * np.linspace(0.3, -0.7, 101)
-    np.testing.assert_allclose(solution("-u_xx - k", 0.3 * scale, -0.7 * scale, k=k), expected, atol=1e-9 * scale)
+    found = solution("-u_xx - k", 0.3 * scale, -0.7 * scale, pair={"k": f"{scale}*softplus(gp(1, 0.5))"})
+    expected = zero_boundary_solutions(found["k"]) + scale * np.linspace(0.3, -0.7, 101)
+    np.testing.assert_allclose(found["u"], expected, atol=1e-9 * scale)
 
 
-def test_second_order_on_a_manufactured_nonlinear_problem():
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [(0, "sin(3)"), ({"slope": 3}, "sin(3)"), ({"slope": "3 + u"}, {"slope": "3*cos(3*x) + sin(3*x)^3 - u^3"})],
+    ids=["values", "a slope", "slopes that depend on u"],
+)
+def test_second_order_on_a_manufactured_nonlinear_problem(left, right):
     residual = "-u_xx + u*u_x + u^3 - (9*sin(3*x) + 3*sin(3*x)*cos(3*x) + sin(3*x)^3)"
-    errors = [np.abs(solution(residual, 0, "sin(3)", n) - np.sin(3 * np.linspace(0, 1, n))).max() for n in (21, 41, 81)]
-    np.testing.assert_allclose(-np.diff(np.log2(errors)), newton.ORDER, atol=0.05)
+    found = [solution(residual, left, right, points, guess="x*(1 - x)") for points in (161, 321, 641)]
+    errors = [np.abs(one["u"] - np.sin(3 * one["x"])).max() for one in found]
+    np.testing.assert_allclose(orders(errors), newton.ORDER, atol=0.05)
 
 
-def test_bratu_matches_scipy_and_fails_openly_where_it_has_no_solution():
-    x = np.linspace(0, 1, 401)
+@pytest.mark.parametrize("peak", [0, 3], ids=["lower branch", "upper branch"])
+def test_bratu_matches_scipy_on_the_branch_of_the_guess(peak):
+    x = np.linspace(0, 1, 801)
+    guess = 4 * peak * np.stack([x * (1 - x), 1 - 2 * x])
+    theirs = solve_bvp(lambda _, y: np.stack([y[1], -2 * np.exp(y[0])]), lambda a, b: [a[0], b[0]], x, guess, tol=1e-8)
+    ours = solution("u_xx + c*exp(u)", 0, 0, 801, {"c": 2}, guess=f"{4 * peak}*x*(1 - x)")["u"][0]
+    np.testing.assert_allclose(ours, theirs.sol(x)[0], atol=2e-5 if peak else 2e-6)
+    assert (ours.max() > 2) == bool(peak)
+
+
+def test_bratu_fails_openly_where_it_has_no_solution():
+    assert np.isnan(solution("u_xx + c*exp(u)", 0, 0, pair={"c": 5})["u"]).all()
+
+
+def test_a_sphere_with_its_singular_centre():
+    found = solution("u_xx + 2*u_x/x - 4*u", {"slope": 0}, 1, 201)
+    np.testing.assert_allclose(found["u"][0, 1:], np.sinh(2 * found["x"][1:]) / found["x"][1:] / np.sinh(2), atol=2e-5)
+
+
+def test_damping_rescues_steps_that_overflow_and_matches_scipy():
+    x = np.linspace(0, 1, 2001)
+    guess = np.stack([np.arcsinh(2e4) * np.tanh(40 * x), 0 * x])
     theirs = solve_bvp(
-        lambda _, y: np.stack([y[1], -2 * np.exp(y[0])]), lambda a, b: [a[0], b[0]], x, np.zeros((2, 401)), tol=1e-8
+        lambda _, y: np.stack([y[1], np.sinh(y[0]) - 2e4]), lambda a, b: [a[0], b[1]], x, guess, max_nodes=10**5
     )
-    np.testing.assert_allclose(solution("u_xx + c*exp(u)", 0, 0, 401, c=2.0), theirs.sol(x)[0], atol=2e-6)
-    assert np.isnan(solution("u_xx + c*exp(u)", 0, 0, c=5.0)).all()
+    assert theirs.success
+    ours = solution("u_xx - sinh(u) + 2e4", 0, {"slope": 0}, 2001)["u"][0]
+    np.testing.assert_allclose(ours, theirs.sol(x)[0], atol=3e-3)

@@ -5,34 +5,43 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from genicon_models.batch import Readings
-from genicon_models.codec import Codec, Components
+from genicon_models.codec import Codec
+from genicon_models.components import Components
 from genicon_models.interpolation import stencil
 from genicon_models.rounding import rounding_steps
-from genicon_models.spec import Variable
+from genicon_models.spec import Architecture, Axis, Variable
 
-LINE = Variable(coordinate="x", grid=tuple(np.linspace(0, 1, 101).tolist()))
-RING = Variable(coordinate="x", grid=tuple((np.arange(100) / 100).tolist()), period=1.0)
+X = np.linspace(0, 1, 101)
+LINE = Variable(axes=(Axis(name="x", grid=tuple(X.tolist())),))
+RING = Variable(axes=(Axis(name="x", grid=tuple((np.arange(100) / 100).tolist()), period=1.0),))
+CYLINDER = Variable(
+    axes=(
+        Axis(name="t", grid=(0.0, 0.25, 0.5, 0.75, 1.0)),
+        Axis(name="x", grid=tuple((np.arange(12) / 12).tolist()), period=1.0),
+    )
+)
 
 
 def kernel(first, second):
     return np.exp(-(np.subtract.outer(first, second) ** 2) / (2 * 0.3**2))
 
 
-def fitted(variable, sample, patches):
+def fitted(variable, sample, patches, **tiling):
+    shape = Architecture(generative=True, width=32, depth=1, patches=patches, max_demos=1, tiling=tiling)
     components = Components.of(variable, torch.from_numpy(sample))
-    codec = Codec(variable, components.rank(patches), patches)
+    codec = Codec(variable, components.rank(patches), shape)
     codec.fit(components)
     return codec
 
 
 def encode(codec, points, values):
-    points = torch.tensor(np.array([points]), dtype=torch.float64)
+    points = torch.tensor(np.reshape(points, (1, len(values), -1)), dtype=torch.float64)
     return codec.encode(
         Readings(
             torch.tensor(np.array([[values]])),
             torch.zeros(1, 1, dtype=torch.long),
             points,
-            points == points,
+            points[..., 0] == points[..., 0],
             points.new_zeros(1),
         )
     )
@@ -40,33 +49,38 @@ def encode(codec, points, values):
 
 @pytest.fixture(scope="module")
 def smooth():
-    sample = np.random.default_rng(0).multivariate_normal(
-        np.zeros(101), kernel(LINE.grid, LINE.grid), 40_000, method="eigh"
-    )
+    sample = np.random.default_rng(0).multivariate_normal(np.zeros(101), kernel(X, X), 40_000, method="eigh")
     return fitted(LINE, sample, 1)
 
 
 @given(st.lists(st.floats(0, 1), min_size=1, max_size=9))
 def test_interpolation_is_exact_for_cubics(points):
-    indices, weights = stencil(LINE, torch.tensor(points, dtype=torch.float64), 4)
+    indices, weights = stencil(LINE, torch.tensor(points, dtype=torch.float64)[:, None], 4)
     cubic = np.polynomial.Polynomial([1, -2, 3, 5])
     np.testing.assert_allclose(
-        (cubic(np.array(LINE.grid))[indices.numpy()] * weights.numpy()).sum(-1), cubic(np.array(points)), atol=1e-12
+        (cubic(X)[indices.numpy()] * weights.numpy()).sum(-1), cubic(np.array(points)), atol=1e-12
     )
 
 
 def test_interpolation_wraps_around_a_ring():
     points = torch.tensor([0.0, 0.004, 0.995, 1.0], dtype=torch.float64)
-    indices, weights = stencil(RING, points, 4)
-    wave = torch.sin(2 * torch.pi * torch.tensor(RING.grid, dtype=torch.float64) + 1)
+    indices, weights = stencil(RING, points[:, None], 4)
+    wave = torch.sin(2 * torch.pi * torch.tensor(RING.grid[:, 0], dtype=torch.float64) + 1)
     torch.testing.assert_close(
         (wave[indices] * weights).sum(-1), torch.sin(2 * torch.pi * points + 1), atol=1e-6, rtol=0
     )
 
 
+@given(st.floats(0, 1), st.floats(0.1, 0.8))
+def test_interpolation_in_two_coordinates_is_exact_for_bicubics(t, x):
+    indices, weights = stencil(CYLINDER, torch.tensor([t, x], dtype=torch.float64), 4)
+    times, places = CYLINDER.grid[indices.numpy()].T
+    assert (times**3 * (1 - places) ** 3 + places) @ weights.numpy() == pytest.approx(t**3 * (1 - x) ** 3 + x)
+
+
 def test_a_few_points_give_the_gaussian_process_posterior(smooth):
     points, values = np.array([0.123, 0.5, 0.871]), np.array([1.0, -0.5, 0.3])
-    exact = kernel(LINE.grid, points) @ np.linalg.solve(kernel(points, points), values)
+    exact = kernel(X, points) @ np.linalg.solve(kernel(points, points), values)
     np.testing.assert_allclose(smooth.complete(encode(smooth, points, values).coefficients)[0, 0], exact, atol=0.02)
 
 
@@ -75,7 +89,7 @@ def test_uneven_points_give_the_features_of_the_whole_curve_with_less_doubt_than
         return encode(smooth, points, np.sin(4 * points))
 
     whole, uneven, few = (
-        at(np.array(LINE.grid)),
+        at(X),
         at(np.r_[0, np.random.default_rng(1).random(40), 1]),
         at(np.array([0.2, 0.7])),
     )
@@ -84,12 +98,23 @@ def test_uneven_points_give_the_features_of_the_whole_curve_with_less_doubt_than
     assert (uneven.doubt < few.doubt).all()
 
 
-@pytest.mark.parametrize(("variable", "patches"), [(LINE, 1), (LINE, 7), (RING, 10), (RING, 7)])
-def test_decoding_undoes_encoding(variable, patches):
+@pytest.mark.parametrize(
+    ("variable", "patches", "tiling"),
+    [
+        (LINE, 1, {}),
+        (LINE, 7, {}),
+        (RING, 10, {}),
+        (RING, 7, {}),
+        (CYLINDER, 1, {}),
+        (CYLINDER, 6, {"t": 2, "x": 3}),
+        (LINE, 6, {"t": 2, "x": 3}),
+    ],
+)
+def test_decoding_undoes_encoding(variable, patches, tiling):
     sample = 300 + np.random.default_rng(0).normal(size=(2000, 30)) @ np.random.default_rng(1).normal(
-        size=(30, len(variable.grid))
+        size=(30, variable.size)
     )
-    codec = fitted(variable, sample, patches)
+    codec = fitted(variable, sample, patches, **tiling)
     np.testing.assert_allclose(
         codec.decode(encode(codec, variable.grid, sample[0]).features)[0, 0] + codec.mean, sample[0], atol=1e-4
     )

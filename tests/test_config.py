@@ -56,9 +56,35 @@ def test_a_slip_names_its_key_and_mend(assignment, message):
         load_experiment("poisson_noisy", dict([parse_override(assignment)]))
 
 
-def test_a_function_of_two_coordinates_needs_a_view():
-    with pytest.raises(InputError, match="Add a view"):
-        load_experiment("conservation_laws", {"views.u": {"of": "u"}})
+@pytest.mark.parametrize(
+    ("name", "assignment", "message"),
+    [
+        ("darcy", "grid.x.points=200", "4,096 points at most"),
+        ("darcy", "pair.f=gp(1, 0.3)", "over=y or over=[x, y]"),
+        ("darcy", "pair.f=gp(1, x, over=y)", "only the sigma of gp may vary"),
+        ("darcy", "equation.diffusion=1 + u", "this solver is linear"),
+        ("darcy", "equation.left={slop: 0}", "equation.left: unknown key 'slop'. Did you mean 'slope'?"),
+        ("lotka_volterra", "equation.initial={prey: 1}", "give 'predators' its first value"),
+        ("lotka_volterra", "equation.rates.prey=grwth", "equation.rates.prey: 'grwth' is not defined"),
+        ("lotka_volterra", "equation.rates.prey=diff(harvest, t)", "diff() cannot be used here"),
+        ("lotka_volterra", "equation.accept=max(prey)", "equation.accept: write a comparison"),
+        ("viscous_burgers", "grid.x.periodic=false", "give both `left` and `right`"),
+        ("viscous_burgers", "equation.warm_up=0.1", "only for u_t + flux(u)_x = 0"),
+        ("reaction_diffusion", "observe.u.points=[40, 200]", "within the 101 points"),
+        ("reaction_diffusion", "observe.u.noise=1", "observe.u: unknown key 'noise'"),
+        ("reaction_diffusion", "observe={k: {noise_per_point: 1}}", "no such variable is drawn per pair"),
+        ("reaction_diffusion", "observe={peak: max(u), twice: 2*peak}", "'peak' is not defined"),
+        (
+            "poisson",
+            "equation={kind: boundary_value, unknown: u, residual: u_xx, left: {slope: 0}, right: {slope: 0}}",
+            "only up to a constant",
+        ),
+        ("poisson", "equation={kind: python, function: 'gone.py:f', returns: {u: [x]}}", "beside the config"),
+    ],
+)
+def test_a_slip_in_any_kind_of_equation_is_named(name, assignment, message):
+    with pytest.raises(InputError, match=re.escape(message)):
+        load_experiment(name, dict([parse_override(assignment)]))
 
 
 def test_one_budget_replaces_the_other():
@@ -91,5 +117,5 @@ def test_broken_yaml_is_explained(tmp_path, text, message):
 
 def test_the_manuals_example_simulates(tmp_path):
     (tmp_path / "rod.yaml").write_text((ROOT / "docs" / "configs.md").read_text().split("```yaml")[1].split("```")[0])
-    block = simulate_block(load_experiment(str(tmp_path / "rod.yaml")), 0)
+    block = simulate_block(load_experiment(str(tmp_path / "rod.yaml")), 0).arrays
     assert (block["u"][..., 0] - block["inlet"]).std() == pytest.approx(0.05, rel=0.05)

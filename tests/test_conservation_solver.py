@@ -4,10 +4,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import optimize
 
-from pipeline.config.problem import Axis, ConservationLaw
-from pipeline.equations import weno
-from pipeline.equations.solvers import Instances, solve_conservation_law
-from tests.helpers import reference_data
+from pipeline.config.equations import ConservationLaw
+from pipeline.config.grid import Axis
+from pipeline.equations.instances import Instances
+from pipeline.equations.kernels import ring
+from pipeline.equations.solvers import solve_conservation_law
+from tests.helpers import reference_file
 
 CUBIC = "((a*u + b)*u + c)*u"
 
@@ -22,7 +24,7 @@ def evolve(initial, abc, until, frames=2, dtype=np.float32, **settings):
     values = {name: np.reshape(value, (-1, 1, 1, 1)) for name, value in zip("abc", abc, strict=True)}
     equation = ConservationLaw(kind="conservation_law", unknown="u", flux=CUBIC, initial="start", **settings)
     instances = Instances((len(initial), 1), grid, values | {"start": initial[:, None, None]})
-    return solve_conservation_law(equation, instances, dtype)[:, 0]
+    return solve_conservation_law(equation, instances, dtype)["u"][:, 0]
 
 
 def centres(cells):
@@ -30,14 +32,14 @@ def centres(cells):
 
 
 def test_matches_the_authors_solver_at_their_step():
-    reference = reference_data("weno_cubic.npz")
+    reference = np.load(reference_file("weno_cubic.npz"))
     theirs = reference["u"].reshape(36, 6, 100)
     ours = evolve(theirs[:, 0], reference["abc"].repeat(6, axis=0).T, 0.5, 6, time_step=5e-4)
     assert np.abs(ours - theirs).max() < 1e-4
 
 
 def test_agrees_with_pyclaw():
-    theirs = reference_data("pyclaw_burgers.npz")["u"]
+    theirs = np.load(reference_file("pyclaw_burgers.npz"))["u"]
     ours = evolve(np.sin(2 * np.pi * centres(500)) + 0.5, (0, 0.5, 0), 0.5)[0, -1]
     # The reference is itself 8e-4 from exact.
     assert np.abs(ours - theirs).mean() < 1.5e-3
@@ -63,7 +65,7 @@ def test_fifth_order_in_space():
         ).mean()
         for n in sizes
     ]
-    assert -np.polyfit(np.log(sizes), np.log(errors), 1)[0] > weno.ORDER - 0.2
+    assert -np.polyfit(np.log(sizes), np.log(errors), 1)[0] > ring.ORDER - 0.2
 
 
 def riemann(flux, left, right, ratio):
@@ -110,3 +112,10 @@ def test_a_trajectory_does_not_depend_on_the_one_before():
     after_a_failure = evolve([1e3 * wave, wave], (1, 0, 0), 0.1, time_step=1e-3)
     assert not np.isfinite(after_a_failure[0, -1]).any()
     np.testing.assert_array_equal(after_a_failure[1], evolve(wave, (1, 0, 0), 0.1, time_step=1e-3)[0])
+
+
+def test_a_warm_up_is_the_same_as_an_earlier_start():
+    wave, steps = np.sin(2 * np.pi * centres(50)), {"time_step": 1e-3, "wave_range": (-2, 2)}
+    whole, warmed = evolve(wave, (1, 0, 0), 0.2, 3, **steps), evolve(wave, (1, 0, 0), 0.1, warm_up=0.1, **steps)
+    np.testing.assert_array_equal(warmed, whole[:, 1:])
+    assert np.abs(whole - evolve(wave, (1, 0, 0), 0.2, 3, time_step=1e-3)).max() > 0.01

@@ -3,7 +3,8 @@ import pytest
 import scoringrules
 import torch
 
-from genicon_models.episodes import UNSEEN, Episodes
+from genicon_models.designs import UNSEEN
+from genicon_models.episodes import Episodes
 from genicon_models.folder import unpack_model
 from genicon_models.head import OPERATOR_NOISE
 from genicon_models.objectives import Objective, crps, energy_score, sample_score, squared_error

@@ -26,7 +26,7 @@ def pairs(poisson_store):
 
 
 def as_prompt(model, demos, conditions):
-    questions = [Question(as_pair(model.spec, {"k": pair["k"]}), "forward", {"u": X}) for pair in conditions]
+    questions = [Question(as_pair(model.spec, {"k": pair["k"]}), "forward", {"u": X[:, None]}) for pair in conditions]
     return Prompt([as_pair(model.spec, demo) for demo in demos], questions)
 
 

@@ -1,6 +1,6 @@
 import json
 import shutil
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import numpy as np
 import pytest
@@ -8,7 +8,9 @@ import torch
 import xarray
 
 from genicon_models import load
+from pipeline.config.experiment import fingerprint
 from pipeline.config.loading import load_experiment
+from pipeline.stages.inputs import Lesson
 from pipeline.stages.simulation import simulate
 from pipeline.store.reading import Store
 from pipeline.training.loop import Rank
@@ -54,6 +56,23 @@ def test_a_saved_model_gives_the_same_answers(saved, expected):
         tolerance = 0.05 * np.array(answer["std"]) + 1e-5
         np.testing.assert_array_less(np.abs(prediction.mean - answer["mean"]), tolerance)
         np.testing.assert_array_less(np.abs(prediction.std - answer["std"]), tolerance)
+
+
+@pytest.mark.parametrize(
+    ("saved", "recipe", "run"),
+    [
+        ("format_1/rig", "2352f569c5a6b222", "df64142dde17edc6"),
+        ("format_1/ring", "d65ca11ae1434f17", "c1100735b267fcde"),
+    ],
+    indirect=["saved"],
+)
+def test_finished_and_unfinished_trainings_are_still_found(saved, recipe, run):
+    """By the hashes that the release of that format gave them."""
+    store = Store.open_complete(str(saved / "store.zarr"))
+    lesson = Lesson.of(store.experiment, [store])
+    settings = lesson.run_settings(asdict(make_job(store, steps=5).plan))
+    settings["data"][0]["location"] = "/stores/saved.zarr"
+    assert (lesson.recipe, fingerprint([lesson.name, settings])) == (recipe, run)
 
 
 def test_a_saved_checkpoint_trains_on(saved, expected):

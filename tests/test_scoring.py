@@ -55,7 +55,7 @@ def test_one_sample_has_an_error_and_no_spread():
 
 
 def test_the_chance_of_passing_a_limit(poisson_model):
-    prediction = Prediction(NORMAL + np.array([0.0, 1.0]), {"u": np.array([0.0, 1.0])})
+    prediction = Prediction(NORMAL + np.array([0.0, 1.0]), {"u": np.array([[0.0], [1.0]])})
     texts = choose_observables(["max(u) > 2", "mean(u*x)", "min(u) > 99"], poisson_model.spec, ["u"])
     passing, moment, never = observe(poisson_model.spec, texts, [ASKED], [prediction]).to_pylist()
     assert (passing["probability"], passing["mean"], passing["q95"]) == pytest.approx(
@@ -76,7 +76,7 @@ def test_an_observable_is_one_number_of_the_prediction(poisson_model, text):
 
 
 def test_an_undefined_quantity_is_not_counted_as_within_the_limit(poisson_model):
-    prediction = Prediction(NORMAL, {"u": np.zeros(1)})
+    prediction = Prediction(NORMAL, {"u": np.zeros((1, 1))})
     with pytest.raises(InputError, match="undefined for some samples"):
         observe(poisson_model.spec, ["max(log(u)) > -1"], [ASKED], [prediction])
 
@@ -87,6 +87,6 @@ def test_past_calibration_does_not_vouch_for_a_few_samples():
 
 
 def test_a_limit_that_a_half_finished_run_has_passed_is_certain(poisson_model):
-    begun = Posed("p", "1", [], Question({"u": Reading(np.zeros(1), np.array([9.0]))}, "forward", {}))
-    table = observe(poisson_model.spec, ["max(u) > 8"], [begun], [Prediction(NORMAL, {"u": np.ones(1)})])
+    begun = Posed("p", "1", [], Question({"u": Reading(np.zeros((1, 1)), np.array([9.0]))}, "forward", {}))
+    table = observe(poisson_model.spec, ["max(u) > 8"], [begun], [Prediction(NORMAL, {"u": np.ones((1, 1))})])
     assert table["probability"].to_pylist() == [1]

@@ -39,7 +39,7 @@ def test_xarray_opens_it_with_the_documented_layout(shock_store):
     }
     assert data["t"].values.tolist() == [0, 0.1, 0.2, 0.3, 0.4, 0.5]
     assert data["x"].values.tolist() == [index / 100 for index in range(100)]
-    assert (data.attrs["format_version"], data.attrs["config"]["simulate"]["pairs"]) == (1, 10)
+    assert (data.attrs["format_version"], data.attrs["config"]["simulate"]["pairs"]) == (2, 10)
 
 
 def test_the_catalogue_has_a_row_for_each_operator(tmp_path):
@@ -158,7 +158,7 @@ def test_frame_views_give_distinct_neighbouring_frames(shock_store, demos_from):
 def test_range_views_cut_the_grid(rig_store):
     views = Views(rig_store.experiment, ["forward", "extend"])
     taken = views.take(rig_store.read(0, views.sources), np.arange(4), "extend", 3, np.random.default_rng(0))
-    assert (views.variables["near"].domain, views.variables["far"].domain) == ((0, 0.9), (1, 2))
+    assert [views.variables[name].axes[0].domain for name in ("near", "far")] == [(0, 0.9), (1, 2)]
     np.testing.assert_array_equal(np.concatenate([taken["near"], taken["far"]], axis=-1), taken["u"])
 
 

@@ -1,6 +1,5 @@
 import re
 
-import numpy as np
 import pandas as pd
 import pytest
 
@@ -28,7 +27,7 @@ EXPECTED = [
 
 def pose(model, path, **options):
     def plain(pair):
-        return {name: np.array(reading).tolist() for name, reading in pair.items()}
+        return {name: [part.ravel().tolist() for part in reading] for name, reading in pair.items()}
 
     return [
         (
@@ -36,7 +35,7 @@ def pose(model, path, **options):
             one.pair,
             list(map(plain, one.demos)),
             plain(one.question.given),
-            {name: at.tolist() for name, at in one.question.at.items()},
+            {name: at.ravel().tolist() for name, at in one.question.at.items()},
         )
         for one in pose_questions(read_sheet(str(path), column_names(model.spec)), model.spec, **options)
     ]
@@ -134,8 +133,8 @@ def test_a_scalar_may_be_repeated_or_given_once(rig_model, pose_text):
     text = "pair,x,load,ambient,u,peak\n1,0,1,300,,\n1,2,1,{},,\n"
     assert pose_text(rig_model, text.format(300)) == pose_text(rig_model, text.format(""))
     assert pose_text(rig_model, text.format(""))[0][3:] == (
-        {"load": [[0, 2], [1, 1]], "ambient": [[0], [300]]},
-        {"u": [0, 2], "peak": [0]},
+        {"load": [[0, 2], [1, 1]], "ambient": [[], [300]]},
+        {"u": [0, 2], "peak": []},
     )
     with pytest.raises(InputError, match="another value of ambient"):
         pose_text(rig_model, text.format(301))

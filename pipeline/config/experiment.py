@@ -2,15 +2,16 @@
 
 import hashlib
 import json
+import math
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from genicon_models.errors import InputError, suggest
-from genicon_models.limits import MAX_DEMOS, MAX_SAMPLES
+from genicon_models.limits import MAX_DEMOS, MAX_POINTS, MAX_SAMPLES
 from pipeline.config.problem import Problem
-from pipeline.config.sections import Name, Section
+from pipeline.config.sections import Name, Section, omissible
 
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
 
@@ -33,10 +34,12 @@ class View(Section):
 
     of: str
     frame: dict[str, NonNegativeInt] = Field(default={}, max_length=1)
-    range: dict[str, tuple[float, float]] = Field(default={}, max_length=1)
+    range: dict[str, tuple[float, float]] = {}
 
 
 class Task(Section):
+    """What a model is given, and what it predicts."""
+
     condition: list[str]
     qoi: list[str] = Field(min_length=1)
     same_mean: dict[str, str] = {}
@@ -51,6 +54,7 @@ class Simulation(Section):
     operators: int = Field(default=10_000, ge=1, le=10**9)
     pairs: int = Field(default=16, ge=1, le=100_000)
     seed: Seed = 0
+    max_redrawn: Annotated[float, Field(ge=0, lt=1)] = omissible(0.05, "Stop if a larger share of draws blows up.")
 
 
 class Training(Section):
@@ -95,19 +99,15 @@ class Experiment(Problem):
     def view(self, name: str) -> View:
         return self.views.get(name) or View(of=name)
 
-    def coordinate_of(self, name: str) -> str | None:
-        """The coordinate that a task's variable is a function of; None for a scalar."""
-        view = self.view(name)
-        return next((c for c in self.stored[view.of].coordinates if c not in view.frame), None)
-
-    def points_of(self, name: str) -> list[int]:
-        """The indices on its coordinate's grid that a task's variable keeps."""
-        if (coordinate := self.coordinate_of(name)) is None:
-            return [0]
-        axis = self.grid[coordinate]
-        low, high = self.view(name).range.get(coordinate, (axis.start, axis.end))
-        slack = 1e-6 * axis.spacing
-        return [index for index, value in enumerate(axis.values) if low - slack <= value <= high + slack]
+    def points_of(self, name: str) -> dict[str, list[int]]:
+        """For each coordinate that a task's variable is a function of, the grid indices that it keeps."""
+        view, kept = self.view(name), {}
+        for coordinate in self.stored[view.of].coordinates:
+            if coordinate not in view.frame:
+                axis = self.grid[coordinate]
+                (low, high), slack = view.range.get(coordinate, (axis.start, axis.end)), 1e-6 * axis.spacing
+                kept[coordinate] = [at for at, value in enumerate(axis.values) if low - slack <= value <= high + slack]
+        return kept
 
     def settings(self) -> dict[str, Any]:
         """As a config file would give them, with every default filled in."""
@@ -144,7 +144,7 @@ class Experiment(Problem):
         for along, offset in view.frame.items():
             if offset >= (frames := self.grid[along].points):
                 raise InputError(f"{key}.frame: there are {frames} frames, so the last is {frames - 1}.")
-        if view.range and len(self.points_of(name)) < 2:
+        if any(len(points) < 2 for points in self.points_of(name).values()):
             raise InputError(f"{key}.range: fewer than two grid points lie in it. Widen it.")
 
     def _check_task(self, key: str, task: Task, known: list[str]) -> None:
@@ -155,11 +155,12 @@ class Experiment(Problem):
                 raise InputError(f"{key}: there is no variable '{name}'. {suggest(name, known)}")
             if task.variables.count(name) > 1:
                 raise InputError(f"{key}: '{name}' is listed twice. Keep it as condition or as QoI.")
-            view = self.view(name)
-            if len(coordinates := self.stored[view.of].coordinates) - len(view.frame) > 1:
+            points = self.points_of(name)
+            if len(points) > 2 or math.prod(map(len, points.values())) > MAX_POINTS:
                 raise InputError(
-                    f"{key}: '{name}' varies with {' and '.join(coordinates)}, but models take functions of "
-                    f"one coordinate. Add a view such as {{of: {view.of}, frame: {{{coordinates[0]}: 0}}}}."
+                    f"{key}: '{name}' varies with {' and '.join(points)}, but models take two coordinates and "
+                    f"{MAX_POINTS:,} points at most. Use a coarser grid, or add a view such as "
+                    f"{{of: {self.view(name).of}, frame: {{{next(iter(points))}: 0}}}}."
                 )
         for qoi, condition in task.same_mean.items():
             if qoi not in task.qoi or condition not in task.condition:

@@ -21,9 +21,26 @@ POINTWISE: dict[str, tuple[str, ...]] = {
     "where": ("condition", "then", "otherwise"),
 }
 REDUCTIONS = dict.fromkeys(["max", "min", "mean"], ("value",))
-SCALAR_PRIORS = {"uniform": ("low", "high"), "normal": ("mean", "std")}
-FIELD_PRIORS = dict.fromkeys(["gp", "periodic_gp"], ("sigma", "length", "over"))
-FUNCTIONS = {**POINTWISE, **REDUCTIONS, **SCALAR_PRIORS, **FIELD_PRIORS}
+CALCULUS = {
+    "diff": ("value", "coordinate", "order"),
+    "integral": ("value", "coordinate"),
+    "antiderivative": ("value", "coordinate"),
+    "at": ("value", "coordinate", "position"),
+}
+SCALAR_PRIORS = {
+    "uniform": ("low", "high", "over"),
+    "normal": ("mean", "std", "over"),
+    "log_uniform": ("low", "high", "over"),
+    "log_normal": ("mu", "sigma", "over"),
+}
+FIELD_PRIORS = {
+    "gp": ("sigma", "length", "over"),
+    "periodic_gp": ("sigma", "length", "over"),
+    "matern_gp": ("sigma", "length", "nu", "over"),
+}
+PRIORS = {**SCALAR_PRIORS, **FIELD_PRIORS, "choice": ("first", "second", "...")}
+FUNCTIONS = {**POINTWISE, **REDUCTIONS, **CALCULUS, **PRIORS, "fixed": ("value",)}
+_OPTIONAL = {"over", "order"}
 
 _OPERATORS: dict[type, str] = {
     ast.Add: "add",
@@ -46,10 +63,11 @@ TRUTH_VALUED = {name for name in _OPERATORS.values() if name.startswith(("less",
 
 @dataclass(frozen=True)
 class Call:
-    """A function or an operator, which goes by its NumPy name."""
+    """A function or an operator, which goes by its NumPy name. `over` holds the coordinates of a prior."""
 
     function: str
     arguments: tuple["Node", ...]
+    over: tuple[str, ...] = ()
 
 
 Node = float | str | Call
@@ -90,6 +108,10 @@ def is_condition(node: Node) -> bool:
     return isinstance(node, Call) and node.function in TRUTH_VALUED
 
 
+def draws_each_point(node: Node) -> bool:
+    return any(isinstance(part, Call) and part.function in SCALAR_PRIORS and part.over for part in walk(node))
+
+
 def _convert(source: ast.expr, depth: int) -> Node:
     if depth > MAX_DEPTH:
         raise InputError(f"an expression may nest {MAX_DEPTH} deep; name its parts separately.")
@@ -114,7 +136,7 @@ def _convert(source: ast.expr, depth: int) -> Node:
             links = zip(operators, [left, *rights], rights, strict=False)
             return _joined("logical_and", [call(*link) for link in links])
         case ast.Call(func=ast.Name(id=function)):
-            return Call(function, tuple(_convert(part, depth + 1) for part in _arguments(function, source)))
+            return _function_call(function, source, depth + 1)
     raise InputError(f"'{ast.unparse(source)}' is not allowed. Use numbers, names, arithmetic and functions.")
 
 
@@ -122,13 +144,31 @@ def _joined(function: str, parts: list[Node]) -> Node:
     return reduce(lambda first, second: Call(function, (first, second)), parts)
 
 
-def _arguments(function: str, call: ast.Call) -> list[ast.expr]:
-    """The call's arguments in the order of the function's parameters. Only `over` may be left out."""
+def _function_call(function: str, call: ast.Call, depth: int) -> Node:
     if function not in FUNCTIONS:
         raise InputError(f"there is no function '{function}'. {suggest(function, FUNCTIONS)}")
+    if function == "choice" and call.args and not call.keywords:
+        return Call(function, tuple(_convert(part, depth) for part in call.args))
+    if function == "at":
+        if len(call.args) != 1 or not call.keywords:
+            raise InputError(f"'{ast.unparse(call)}' should read at(u, x=0.5).")
+        found = _convert(call.args[0], depth)
+        for keyword in call.keywords:
+            found = Call(function, (found, str(keyword.arg), _convert(keyword.value, depth)))
+        return found
+    given = _arguments(function, call)
+    over = given.pop("over", ast.List([]))
+    coordinates = over.elts if isinstance(over, ast.List | ast.Tuple) else [over]
+    arguments = tuple(_convert(part, depth) for part in given.values())
+    return arguments[0] if function == "fixed" else Call(function, arguments, tuple(map(ast.unparse, coordinates)))
+
+
+def _arguments(function: str, call: ast.Call) -> dict[str, ast.expr]:
+    """The call's arguments, in the order of the function's parameters."""
     parameters = FUNCTIONS[function]
     given = dict(zip(parameters, call.args, strict=False)) | {str(k.arg): k.value for k in call.keywords}
     each_once = len(given) == len(call.args) + len(call.keywords)
-    if not (each_once and set(parameters) - {"over"} <= set(given) <= set(parameters)):
-        raise InputError(f"'{ast.unparse(call)}' should read {function}({', '.join(parameters)}).")
-    return [given[name] for name in parameters if name in given]
+    if not (each_once and set(parameters) - _OPTIONAL <= set(given) <= set(parameters)):
+        shown = [name for name in parameters if name not in _OPTIONAL or name in given]
+        raise InputError(f"'{ast.unparse(call)}' should read {function}({', '.join(shown)}).")
+    return {name: given[name] for name in parameters if name in given}

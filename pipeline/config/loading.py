@@ -8,9 +8,10 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 from ruamel.yaml import YAML, YAMLError
 
-from genicon_models.errors import InputError, suggest
+from genicon_models.errors import InputError, blaming, suggest
 from pipeline.config.experiment import Experiment, Reporting
 from pipeline.config.sections import Section
+from pipeline.config.user_files import with_user_files
 
 Kind = TypeVar("Kind", bound=Section)
 
@@ -32,11 +33,15 @@ def load_experiment(conf: str, overrides: Mapping[str, Any] | None = None) -> Ex
     settings = _parse_yaml(path.read_bytes(), conf)
     if not isinstance(settings, dict):
         raise InputError(f"{conf} holds no `key: value` lines. Start from a copy of conf/poisson_noisy.yaml.")
-    return build_experiment({"name": path.stem, **settings}, overrides or {}, source=conf)
+    settings = _overridden({"name": path.stem, **settings}, overrides or {})
+    if isinstance(equation := settings.get("equation"), dict) and equation.get("kind") == "python":
+        with blaming(conf):
+            settings["equation"] = with_user_files(equation, path.parent)
+    return _validated(Experiment, settings, conf)
 
 
 def build_experiment(settings: Mapping[str, Any], overrides: Mapping[str, Any], source: str) -> Experiment:
-    return _validated(Experiment, settings, overrides, source)
+    return _validated(Experiment, _overridden(settings, overrides), source)
 
 
 class _ReportOnly(Section):
@@ -45,15 +50,19 @@ class _ReportOnly(Section):
 
 def report_settings(config: Mapping[str, Any], overrides: Mapping[str, Any]) -> Reporting:
     """The one section that can still be changed once a model is trained."""
-    return _validated(_ReportOnly, {"report": config.get("report", {})}, overrides, "options").report
+    return _validated(_ReportOnly, _overridden({"report": config.get("report", {})}, overrides), "options").report
 
 
-def _validated(kind: type[Kind], settings: Mapping[str, Any], overrides: Mapping[str, Any], source: str) -> Kind:
+def _overridden(settings: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
     merged = copy.deepcopy(dict(settings))
     for key, value in overrides.items():
         _override(merged, key, value)
+    return merged
+
+
+def _validated(kind: type[Kind], settings: Mapping[str, Any], source: str) -> Kind:
     try:
-        return kind.model_validate(merged)
+        return kind.model_validate(settings)
     except ValidationError as error:
         raise InputError("\n".join(f"{source}: {_explain(fault)}" for fault in error.errors()[:5])) from None
 

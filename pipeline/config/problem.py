@@ -1,110 +1,55 @@
 """The part of a config that decides what is simulated: grid, priors, equation and observation."""
 
-from collections.abc import Mapping
+import math
 from functools import cached_property
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from typing import Annotated, Any, NamedTuple, Self
 
-from pydantic import Field, PositiveFloat, model_validator
+from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 
 from genicon_models.errors import InputError, suggest
-from pipeline.config.expressions import is_condition, parse
+from pipeline.config.equations import Equation
+from pipeline.config.expressions import draws_each_point, is_condition, parse
+from pipeline.config.grid import Axis
 from pipeline.config.scope import Coordinates, Scope
-from pipeline.config.sections import Expression, Name, Section
-
-MAX_GRID_POINTS = 2048
-
-
-class Axis(Section):
-    """Evenly spaced points. A periodic axis leaves out its end, which is its start again."""
-
-    start: float = Field(alias="from")
-    end: float = Field(alias="to")
-    points: int = Field(ge=2, le=MAX_GRID_POINTS)
-    periodic: bool = False
-
-    @model_validator(mode="after")
-    def _runs_forward(self) -> Self:
-        if self.end <= self.start:
-            raise ValueError(f"`to` ({self.end:g}) must be greater than `from` ({self.start:g}).")
-        return self
-
-    @property
-    def spacing(self) -> float:
-        return (self.end - self.start) / (self.points if self.periodic else self.points - 1)
-
-    @property
-    def values(self) -> list[float]:
-        # Rounded so that a grid point equals the number a user types for it: 0.07, not 0.07000000000000001.
-        return [float(f"{self.start + index * self.spacing:.14g}") for index in range(self.points)]
+from pipeline.config.sections import Expression, Name, Section, expression_or
 
 
 class Prior(Section):
     draw: Expression
-    until: Expression | None = None
-    keep: bool = True
-
-    @model_validator(mode="before")
-    @classmethod
-    def _expand_shorthand(cls, given: Any) -> Any:
-        if isinstance(given, list):
-            raise ValueError(f"write a prior as an expression, such as uniform({', '.join(map(str, given[:2]))}).")
-        return given if isinstance(given, dict) else {"draw": given}
+    until: Expression | None = Field(default=None, description="The value is redrawn until this comparison holds.")
+    keep: bool = Field(default=True, description="Whether it is stored.")
 
 
-class BoundaryValue(Section):
-    """residual(u, u_x, u_xx) = 0 between given end values."""
+def _expand_shorthand(given: Any) -> Any:
+    if isinstance(given, list):
+        raise ValueError(f"write a prior as an expression, such as uniform({', '.join(map(str, given[:2]))}).")
+    return given if isinstance(given, dict | Prior) else {"draw": given}
 
-    kind: Literal["boundary_value"]
-    unknown: Name
-    residual: Expression
-    left: Expression
-    right: Expression
-    space: str = "x"
+
+Priors = dict[Name, Annotated[Prior, BeforeValidator(_expand_shorthand, json_schema_input_type=Expression | Prior)]]
+
+
+class Observation(Section):
+    """How a variable is measured. The steps apply in the order of these keys."""
+
+    value: Expression | None = Field(default=None, description="What is measured. Default: the variable itself.")
+    relative_noise: Expression | None = Field(
+        default=None, description="Each point is multiplied by a log-normal factor of mean 1; this is its log's std."
+    )
+    noise_per_curve: Expression | None = Field(default=None, description="The std of one offset for all points.")
+    noise_per_point: Expression | None = Field(default=None, description="The std of each point's own error.")
+    points: Annotated[
+        tuple[PositiveInt, PositiveInt] | None,
+        BeforeValidator(
+            lambda given: (given, given) if isinstance(given, int) else given,
+            json_schema_input_type=PositiveInt | tuple[PositiveInt, PositiveInt] | None,
+        ),
+    ] = Field(default=None, description="Keep this many random points, or a number from [least, most].")
+    along: str | None = Field(default=None, description="Choose the points along this coordinate only.")
 
     @property
-    def derivatives(self) -> list[str]:
-        return [self.unknown, f"{self.unknown}_{self.space}", f"{self.unknown}_{self.space * 2}"]
-
-    def check(self, scope: Scope, grid: Mapping[str, Axis]) -> Coordinates:
-        _check_axis("space", self.space, grid, periodic=False, points=3)
-        along = (self.space,)
-        local = dict.fromkeys(self.derivatives, along)
-        scope.check("equation.residual", self.residual, local=local, within=along, pointwise=True)
-        scope.check("equation.left", self.left, within=())
-        scope.check("equation.right", self.right, within=())
-        return along
-
-
-class ConservationLaw(Section):
-    """u_t + flux(u)_x = 0 on a ring. The time step follows `cfl`, unless `time_step` fixes it."""
-
-    kind: Literal["conservation_law"]
-    unknown: Name
-    flux: Expression
-    initial: Expression
-    space: str = "x"
-    time: str = "t"
-    cfl: float = Field(default=0.8, gt=0, le=1.5)
-    time_step: PositiveFloat | None = None
-
-    def check(self, scope: Scope, grid: Mapping[str, Axis]) -> Coordinates:
-        _check_axis("space", self.space, grid, periodic=True, points=5)
-        _check_axis("time", self.time, grid, periodic=False, points=2)
-        scope.check("equation.flux", self.flux, local={self.unknown: ()}, within=(), pointwise=True)
-        scope.check("equation.initial", self.initial, within=(self.space,))
-        return (self.time, self.space)
-
-
-def _check_axis(key: str, name: str, grid: Mapping[str, Axis], *, periodic: bool, points: int) -> None:
-    if name not in grid:
-        raise InputError(f"equation.{key}: the grid has no '{name}'. {suggest(name, grid)}")
-    if grid[name].periodic != periodic or grid[name].points < points:
-        raise InputError(
-            f"grid.{name}: this equation needs `periodic: {str(periodic).lower()}` and {points} points or more."
-        )
-
-
-Equation = Annotated[BoundaryValue | ConservationLaw, Field(discriminator="kind")]
+    def noises(self) -> dict[str, str]:
+        return self.model_dump(include={"relative_noise", "noise_per_curve", "noise_per_point"}, exclude_none=True)
 
 
 class Stored(NamedTuple):
@@ -113,17 +58,23 @@ class Stored(NamedTuple):
 
 
 class Problem(Section):
-    grid: dict[Name, Axis] = Field(min_length=1)
-    constants: dict[Name, float] = {}
-    operator: dict[Name, Prior] = {}
-    pair: dict[Name, Prior] = {}
+    grid: dict[Name, Axis] = Field(min_length=1, description="Each coordinate's points.")
+    constants: dict[Name, float] = Field(default={}, description="Numbers with names.")
+    operator: Priors = Field(default={}, description="Drawn once per operator. Models never see these.")
+    pair: Priors = Field(default={}, description="Drawn for each pair.")
     equation: Equation
-    observe: dict[Name, Expression] = {}
+    observe: dict[Name, Annotated[Expression | Observation, expression_or(Observation)]] = Field(
+        default={}, description="What is measured and stored. Without an entry, the exact values."
+    )
 
     @model_validator(mode="after")
     def _names_are_defined(self) -> Self:
         _ = self.variables_drawn
         return self
+
+    @cached_property
+    def observations(self) -> dict[str, Observation]:
+        return {name: Observation(value=how) if isinstance(how, str) else how for name, how in self.observe.items()}
 
     @cached_property
     def variables_drawn(self) -> dict[str, Stored]:
@@ -136,29 +87,56 @@ class Problem(Section):
             for name, prior in priors.items():
                 key = f"{section}.{name}"
                 scope.define(key, name, scope.check(key, prior.draw, random=True))
-                if prior.until is not None:
-                    scope.check(f"{key}.until", prior.until, within=())
-                    if not is_condition(parse(prior.until)):
-                        raise InputError(f"{key}.until: write a comparison, such as max(abs({name})) < 3.")
-        scope.define("equation.unknown", self.equation.unknown, self.equation.check(scope, self.grid))
-        for name, text in self.observe.items():
-            key = f"observe.{name}"
-            if name in self.pair or name == self.equation.unknown:
-                scope.check(key, text, within=scope.names[name], random=True)
-            else:
-                scope.define(key, name, scope.check(key, text, random=True))
+                _check_condition(scope, f"{key}.until", prior.until, name)
+        solved = self.equation.check(scope, self.grid)
+        for name, coordinates in solved.items():
+            scope.define("equation", name, coordinates)
+        _check_condition(scope, "equation.accept", self.equation.accept, next(iter(solved)))
+        # Entries see exact values only, so the names that they define come after all are checked.
+        observed = {name: self._check_observation(scope, name, [*self.pair, *solved]) for name in self.observe}
+        for name, coordinates in observed.items():
+            if name not in self.pair and name not in solved:
+                scope.define(f"observe.{name}", name, coordinates)
         return {
             name: Stored(name not in self.operator, coordinates)
             for name, coordinates in scope.names.items()
             if name not in given
         }
 
+    def _check_observation(self, scope: Scope, name: str, per_pair: list[str]) -> Coordinates:
+        key, how = f"observe.{name}", self.observations[name]
+        if how.value is None and name not in per_pair:
+            raise InputError(f"{key}: no such variable is drawn per pair or solved for. {suggest(name, per_pair)}")
+        within = scope.names[name] if name in per_pair else None
+        found = scope.check(key, how.value or name, within=within, random=True)
+        coordinates = found if within is None else within
+        for noise, text in how.noises.items():
+            scope.check(f"{key}.{noise}", text, within=coordinates, random=True)
+        if how.along is not None and not (how.points and how.along in coordinates):
+            raise InputError(f"{key}.along: give `points` too, and name a coordinate of {name}.")
+        size = math.prod(self.grid[along].points for along in ([how.along] if how.along else coordinates))
+        if how.points and not how.points[0] <= how.points[1] <= size:
+            raise InputError(f"{key}.points: write [least, most], within the {size:,} points that {name} has.")
+        return coordinates
+
     @property
     def stored(self) -> dict[str, Stored]:
         dropped = {name for name, prior in (self.operator | self.pair).items() if not prior.keep}
         return {name: variable for name, variable in self.variables_drawn.items() if name not in dropped}
 
+    def has_point_noise(self, name: str) -> bool:
+        if (how := self.observations.get(name)) is None or not self.variables_drawn[name].coordinates:
+            return False
+        return bool(how.noises.keys() - {"noise_per_curve"}) or draws_each_point(parse(how.value or name))
+
     def problem_settings(self) -> dict[str, Any]:
         """The settings that decide the data. Defaults are left out, so that new options change no identity."""
         settings = self.model_dump(mode="json", include=set(Problem.model_fields), exclude_defaults=True)
         return settings | {"order of grid": " ".join(self.grid)}
+
+
+def _check_condition(scope: Scope, key: str, text: str | None, name: str) -> None:
+    if text is not None:
+        scope.check(key, text, within=())
+        if not is_condition(parse(text)):
+            raise InputError(f"{key}: write a comparison, such as max(abs({name})) < 3.")

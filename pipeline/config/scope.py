@@ -2,18 +2,21 @@
 
 from collections.abc import Mapping, Sequence
 
-from genicon_models.errors import InputError, suggest
-from pipeline.config.expressions import FIELD_PRIORS, REDUCTIONS, SCALAR_PRIORS, Call, Node, functions_in, parse
+from genicon_models.errors import InputError, blaming, suggest
+from pipeline.config.expressions import CALCULUS, FIELD_PRIORS, PRIORS, REDUCTIONS, Call, Node, functions_in, parse
 
 Coordinates = tuple[str, ...]
 
 
-def field_coordinate(prior: Call, coordinates: Sequence[str]) -> str:
-    """The coordinate that a field prior is drawn over, which may go unsaid where there is only one."""
-    candidates = prior.arguments[2:] or tuple(coordinates)
-    if len(candidates) != 1 or candidates[0] not in coordinates:
-        raise InputError(f"give {prior.function} one coordinate, as over=NAME with {' or '.join(coordinates)}.")
-    return str(candidates[0])
+def drawn_over(prior: Call, coordinates: Sequence[str]) -> Coordinates:
+    """The coordinates that a prior is drawn over, in the grid's order. A field's may go unsaid if there is one."""
+    unsaid = prior.function in FIELD_PRIORS and not prior.over
+    if (unsaid and len(coordinates) > 1) or not set(prior.over) <= set(coordinates):
+        raise InputError(
+            f"say what {prior.function} runs over, as in over={coordinates[-1]}"
+            + (f" or over=[{', '.join(coordinates[-2:])}]." if len(coordinates) > 1 else ".")
+        )
+    return tuple(name for name in coordinates if unsaid or name in prior.over)
 
 
 class Scope:
@@ -40,13 +43,11 @@ class Scope:
     ) -> Coordinates:
         """The coordinates of an expression, after checking it against what its place in the config allows."""
         tree = parse(text)
-        banned = {*(() if random else (*SCALAR_PRIORS, *FIELD_PRIORS)), *(REDUCTIONS if pointwise else ())}
+        banned = {*(() if random else PRIORS), *((*REDUCTIONS, *CALCULUS) if pointwise else ())}
         if misplaced := sorted(functions_in(tree) & banned):
             raise InputError(f"{key}: {misplaced[0]}() cannot be used here. Give it a name under `pair`.")
-        try:
+        with blaming(key):
             found = self._varies_along(tree, {**self.names, **(local or {})})
-        except InputError as error:
-            raise InputError(f"{key}: {error}") from None
         if within is not None and (extra := sorted(found - set(within))):
             raise InputError(f"{key}: '{text}' varies with {extra[0]}, which it must not here.")
         return tuple(name for name in self.coordinates if name in found)
@@ -58,7 +59,17 @@ class Scope:
             return set(names[node])
         if not isinstance(node, Call):
             return set()
-        found = set().union(*(self._varies_along(argument, names) for argument in node.arguments))
-        if node.function in FIELD_PRIORS:
-            return found | {field_coordinate(node, self.coordinates)}
-        return set() if node.function in REDUCTIONS else found
+        parts = [self._varies_along(argument, names) for argument in node.arguments]
+        found = set().union(*parts)
+        if node.function in FIELD_PRIORS and any(parts[1:]):
+            raise InputError(f"only the sigma of {node.function} may vary from point to point.")
+        if node.function in CALCULUS:
+            coordinate = node.arguments[1]
+            if coordinate not in self.coordinates:
+                raise InputError(f"{node.function} works along a coordinate. {suggest('', self.coordinates)}")
+            if node.function == "diff" and node.arguments[2:] not in ((), (1,), (2,)):
+                raise InputError("the order of diff is 1 or 2.")
+            if any(parts[2:]):
+                raise InputError("the position of at() must be one number.")
+            return found - {coordinate} if node.function in ("at", "integral") else found
+        return set() if node.function in REDUCTIONS else found | set(drawn_over(node, self.coordinates))

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WrapValidator, model_validator
 
 from genicon_models.errors import suggest
 from pipeline.config.expressions import parse
@@ -15,7 +15,7 @@ RESERVED = {
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False, serialize_by_alias=True)
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, serialize_by_alias=True)
 
     @model_validator(mode="before")
     @classmethod
@@ -25,9 +25,33 @@ class Section(BaseModel):
             if key not in known:
                 raise ValueError(f"unknown key '{key}'. {suggest(str(key), known)}")
             # Pydantic would read `steps: true` as one step.
-            if isinstance(given[key], bool) and key not in ("periodic", "keep"):
+            if isinstance(given[key], bool) and getattr(cls.model_fields.get(key), "annotation", None) is not bool:
                 raise ValueError(f"'{key}' cannot be {str(given[key]).lower()}. Give it a value.")
         return given
+
+
+def omissible(default: Any, description: str) -> Any:
+    """A key that is dumped only where it is set.
+
+    Checkpoints and registered models are found by a hash of the dumped config, so every key that is added to an
+    existing section must be of this kind.
+    """
+    return Field(default=default, description=description, exclude_if=lambda value: value == default)
+
+
+def expression_or(section: type[Section]) -> WrapValidator:
+    """For a union of the two. It reports the faults of the form that was written, and not of both."""
+
+    def choose(given: Any, _: Any) -> Any:
+        return section.model_validate(given) if isinstance(given, dict | section) else _parsed(_as_text(given))
+
+    return WrapValidator(choose)
+
+
+def _as_text(given: Any) -> str:
+    if not isinstance(given, str | int | float):
+        raise ValueError(f"write a number or an expression here, not {given!r:.60}.")
+    return str(given)
 
 
 def _parsed(text: str) -> str:
@@ -48,7 +72,5 @@ def _means(name: str) -> object:
         return None
 
 
-Expression = Annotated[
-    str, BeforeValidator(lambda given: str(given) if isinstance(given, int | float) else given), AfterValidator(_parsed)
-]
+Expression = Annotated[str, BeforeValidator(_as_text, json_schema_input_type=str | float), AfterValidator(_parsed)]
 Name = Annotated[str, AfterValidator(_usable)]

@@ -1,27 +1,46 @@
 """Operators are drawn, solved and observed in fixed blocks.
 
-Each variable of each block has its own random stream, so values depend on neither the workers, the shard
-size nor the number of operators.
+Each variable of each block has its own random stream, and so has each redraw. Values therefore depend on
+neither the workers, the shard size nor the number of operators.
 """
 
 import math
-from collections import ChainMap
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
 
 import numpy as np
-from jaxtyping import Float32
+import scipy.linalg  # noqa: F401  # It has a BLAS of its own, which must be loaded to be limited.
+from jaxtyping import Bool, Float32
 from threadpoolctl import ThreadpoolController
 
 from genicon_models.errors import InputError
+from pipeline.config.equations import PythonFunction
 from pipeline.config.experiment import Experiment
-from pipeline.config.expressions import parse
-from pipeline.config.problem import Prior
-from pipeline.equations.evaluation import Field, Sampler, evaluate
-from pipeline.equations.solvers import Instances, solve
+from pipeline.equations.draws import Attempt, attempt, draw_operators, stored_arrays
+from pipeline.equations.instances import Instances
+from pipeline.equations.redraws import Redraws, name_culprits
 
-# Part of the store format: another block size gives other random values.
+# Part of the store format: other numbers here give other random values.
 VALUES_PER_BLOCK = 2**18
 MAX_BLOCK = 256
-MAX_REDRAWS = 1000
+PAIR_REDRAWS = 8
+# Marks a redraw's stream. It is no byte, so no variable's name can spell it.
+REDRAW = 256
+# A block is given up after this many operators in a row, none of which could be solved.
+HOPELESS = 40
+_THREAD_POOLS = ThreadpoolController()
+
+
+@dataclass(frozen=True)
+class Block:
+    arrays: dict[str, Float32[np.ndarray, "operator ..."]]
+    blew_up: Bool[np.ndarray, "operator pair"]  # at the first draw
+    replaced: Bool[np.ndarray, " operator"]
+
+    def redraws(self, operators: int) -> Redraws:
+        """Among the block's first `operators`."""
+        blew_up, replaced = self.blew_up[:operators], self.replaced[:operators]
+        return Redraws(len(blew_up), blew_up.size, int(blew_up.sum()), int(replaced.sum()))
 
 
 def block_size(experiment: Experiment) -> int:
@@ -30,73 +49,68 @@ def block_size(experiment: Experiment) -> int:
     return min(MAX_BLOCK, 2 ** max(0, int(math.log2(VALUES_PER_BLOCK / values))))
 
 
-# One thread, so that sums are taken in the same order in every process.
-@ThreadpoolController().wrap(limits=1, user_api="blas")
-def simulate_block(experiment: Experiment, block: int) -> dict[str, Float32[np.ndarray, "operator ..."]]:
-    """Every stored variable for one block of operators, in the store's layout."""
-    grid, settings = experiment.grid, experiment.simulate
-    operators = block_size(experiment)
-    values: dict[str, Field] = {name: np.asarray(value) for name, value in experiment.constants.items()}
-    for name, axis in grid.items():
-        values[name] = np.reshape(axis.values, [1, 1, *(-1 if other == name else 1 for other in grid)])
-    instances = Instances((operators, settings.pairs), grid, values)
-
-    def draw(key: str, name: str, prior: Prior, pairs: int) -> Field:
-        # `pairs` sets the block size, so without it in the key a training operator of one store could
-        # reappear as a held-out operator of another.
-        stream = np.random.SeedSequence(settings.seed, spawn_key=(settings.pairs, block, *key.encode()))
-        try:
-            return _draw_until(name, prior, values, Sampler(np.random.default_rng(stream), (operators, pairs), grid))
-        except InputError as error:
-            raise InputError(f"{key}: {error}") from None
-
-    for name, prior in experiment.operator.items():
-        values[name] = draw(f"operator.{name}", name, prior, 1)
-    for name, prior in experiment.pair.items():
-        values[name] = draw(f"pair.{name}", name, prior, settings.pairs)
-    values[experiment.equation.unknown] = solve(experiment.equation, instances)
-    _require_solved(experiment, instances, block)
-    # Every observation sees the true values, whatever order they are written in.
-    values |= {
-        name: draw(f"observe.{name}", name, Prior(draw=text), settings.pairs)
-        for name, text in experiment.observe.items()
-    }
-
-    arrays = {}
-    for name, (per_pair, coordinates) in experiment.stored.items():
-        full = np.broadcast_to(values[name], instances.shape(*coordinates))
-        full = full.reshape(*instances.count, *(grid[coordinate].points for coordinate in coordinates))
-        arrays[name] = (full if per_pair else full[:, 0]).astype(np.float32)
-    return arrays
+def is_thread_safe(experiment: Experiment) -> bool:
+    return not isinstance(experiment.equation, PythonFunction)
 
 
-def _draw_until(name: str, prior: Prior, values: dict[str, Field], sampler: Sampler) -> Field:
-    drawn = evaluate(parse(prior.draw), values, sampler)
-    for _ in range(MAX_REDRAWS):
-        if not _storable(drawn).all():
-            raise InputError(f"'{prior.draw}' gives values that are not finite. Check its domain and scale.")
-        if prior.until is None:
-            return drawn
-        accepted = evaluate(parse(prior.until), ChainMap({name: drawn}, values))
-        if accepted.all():
-            return drawn
-        drawn = np.where(accepted, drawn, evaluate(parse(prior.draw), values, sampler))
-    raise InputError(f"'{prior.until}' still fails after {MAX_REDRAWS} draws. Loosen it, or change the prior.")
+def first_attempt(experiment: Experiment, block: int) -> Attempt:
+    return attempt(experiment, _operators(experiment, block_size(experiment), block))
 
 
-def _storable(field: Field) -> np.ndarray:
-    return np.abs(field) <= np.finfo(np.float32).max
+def one_blas_thread() -> AbstractContextManager[object]:
+    """So that sums are taken in the same order in every process. Threads of ours need it held around them all."""
+    return _THREAD_POOLS.limit(limits=1, user_api="blas")
 
 
-def _require_solved(experiment: Experiment, instances: Instances, block: int) -> None:
-    solved = _storable(instances.values[experiment.equation.unknown]).reshape(*instances.count, -1).all(axis=2)
-    if solved.all():
-        return
-    operator, pair = np.argwhere(~solved)[0]
-    scalars = [name for name, variable in experiment.variables_drawn.items() if not variable.coordinates]
-    row = operator * instances.count[1] + pair
-    culprit = ", ".join(f"{name} = {instances.rows(name)[row, 0]:.4g}" for name in scalars if name in instances.values)
-    raise InputError(
-        f"equation: no finite solution was found for operator {block * instances.count[0] + operator} "
-        f"({culprit or 'no scalar parameters'}). Narrow the priors to where the equation is well posed."
-    )
+def simulate_block(experiment: Experiment, block: int) -> Block:
+    """Every stored variable for one block of operators.
+
+    A pair that blows up is redrawn under its operator. If it keeps doing so, the operator is redrawn.
+    """
+    with one_blas_thread():
+        return _with_redraws(experiment, block)
+
+
+def _with_redraws(experiment: Experiment, block: int) -> Block:
+    first = first_attempt(experiment, block)
+    arrays, unsolved = _redraw_pairs(experiment, first, first)
+    replaced, in_vain, again = unsolved.copy(), 0, 0
+    while pending := int(unsolved.sum()):
+        in_vain += pending
+        if in_vain > HOPELESS and again > 1:
+            raise InputError(
+                f"equation: redrawing finds no solution that is accepted. {name_culprits(experiment, [first])}"
+            )
+        operators = _operators(experiment, pending, block, REDRAW, again := again + 1)
+        fresh, still = _redraw_pairs(experiment, attempt(experiment, operators, first.ceilings), first)
+        for name, values in fresh.items():
+            arrays[name][unsolved] = values
+        unsolved[unsolved], in_vain = still, in_vain * bool(still.all())
+    return Block(arrays, first.failed, replaced)
+
+
+def _operators(experiment: Experiment, count: int, *stream: int) -> Instances:
+    # `pairs` sets the block size, so without it in the key a training operator of one store could
+    # reappear as a held-out operator of another.
+    pairs, seed = experiment.simulate.pairs, experiment.simulate.seed
+    return draw_operators(experiment, Instances.on_grid((count, pairs), experiment.grid, seed, (pairs, *stream)))
+
+
+def _redraw_pairs(
+    experiment: Experiment, tried: Attempt, first: Attempt
+) -> tuple[dict[str, Float32[np.ndarray, "operator ..."]], Bool[np.ndarray, " operator"]]:
+    """The stored arrays, and the operators that still lack a pair."""
+    arrays, failed = stored_arrays(experiment, tried), tried.failed.copy()
+    # An operator that fails with every one of several pairs is itself the cause.
+    lost = failed.all(axis=1) & (failed.shape[1] > PAIR_REDRAWS) & bool(experiment.operator)
+    failed[lost] = False
+    for again in range(PAIR_REDRAWS if experiment.operator else HOPELESS):
+        if not failed.any():
+            break
+        chosen = replace(tried.instances.only(failed), stream=(*tried.instances.stream, REDRAW + 1, again))
+        retried = attempt(experiment, chosen, first.ceilings)
+        for name, values in stored_arrays(experiment, retried).items():
+            if name not in experiment.operator:
+                arrays[name][failed] = values[:, 0]
+        failed[failed] = retried.failed[:, 0]
+    return arrays, lost | failed.any(axis=1)

@@ -1,72 +1,168 @@
-"""Each kind of equation, from the values drawn for a block of instances to its solutions."""
+"""Each kind of equation, from the values drawn for a batch of instances to its solutions."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from functools import singledispatch
-from types import ModuleType
 
 import numpy as np
 from jaxtyping import Float
 
+from genicon_models.errors import InputError
+from pipeline.config.equations import (
+    BoundaryValue,
+    ClosedForm,
+    ConservationLaw,
+    Elliptic,
+    Ode,
+    PythonFunction,
+    Slope,
+    given_at,
+)
 from pipeline.config.expressions import names_in, parse
-from pipeline.config.problem import Axis, BoundaryValue, ConservationLaw
-from pipeline.equations import newton, weno
-from pipeline.equations.compilation import compile_kernel
-from pipeline.equations.evaluation import Field, evaluate
+from pipeline.equations.instances import Instances
+from pipeline.equations.kernels import balance, newton, ring, runge_kutta
+from pipeline.equations.kernels.compilation import compile_kernel
+from pipeline.equations.priors import Field
+from pipeline.equations.user_function import call_user_function
 
-
-@dataclass(frozen=True)
-class Instances:
-    """What is known about (operators, pairs) instances before they are solved."""
-
-    count: tuple[int, int]
-    grid: Mapping[str, Axis]
-    values: Mapping[str, Field]
-
-    def shape(self, *coordinates: str) -> tuple[int, ...]:
-        return (*self.count, *(axis.points if name in coordinates else 1 for name, axis in self.grid.items()))
-
-    def rows(self, expression: str, *coordinates: str) -> Float[np.ndarray, "instance point"]:
-        field = np.broadcast_to(evaluate(parse(expression), self.values), self.shape(*coordinates))
-        return field.reshape(self.count[0] * self.count[1], -1)
-
-    def field(self, solutions: Float[np.ndarray, "instance ..."], *coordinates: str) -> Field:
-        """Solutions whose axes follow `coordinates`, put in the grid's order."""
-        order = [1 + coordinates.index(name) for name in self.grid if name in coordinates]
-        return solutions.transpose(0, *order).reshape(self.shape(*coordinates))
-
-    def run(
-        self, solver: ModuleType, expression: str, unknowns: Sequence[str], along: Sequence[str], *arguments: object
-    ) -> None:
-        """Call a compiled solver. Its first argument is the array it fills, whose dtype sets the precision."""
-        assert isinstance(arguments[0], np.ndarray)
-        dtype, tree = arguments[0].dtype, parse(expression)
-        given = tuple(name for name in names_in(tree) if name not in unknowns)
-        table = np.array([self.rows(name, *along).ravel() for name in given], dtype, ndmin=2)
-        compile_kernel(solver, tree, tuple(unknowns), given, dtype.name)(table, arguments)
+# Fixed steps are checked against shorter ones where a solution grows this much beyond its first few values.
+SUSPICIOUS_GROWTH = 1000
 
 
 @singledispatch
-def solve(equation: object, instances: Instances) -> Field:
-    """The equation's unknown for each instance; NaN where the solver failed."""
+def solve(equation: object, instances: Instances) -> dict[str, Field]:
+    """The equation's unknowns for each instance; NaN where the solver failed."""
     raise TypeError(f"No solver is registered for {type(equation).__name__}.")
 
 
+solve.register(PythonFunction, call_user_function)
+
+
+@solve.register(ClosedForm)
+def solve_closed_form(equation: ClosedForm, instances: Instances) -> dict[str, Field]:
+    for name, text in equation.solutions.items():
+        instances = instances.knowing({name: instances.evaluate(text)})
+    return {name: instances.values[name] for name in equation.solutions}
+
+
+@solve.register(Ode)
+def solve_ode(equation: Ode, instances: Instances) -> dict[str, Field]:
+    substeps = equation.substeps or int(equation.method == "euler")
+    states = _integrate(equation, instances, substeps)
+    if substeps:
+        # An unstable step can give nonsense that is still finite.
+        sizes = np.abs(states)
+        grown = (sizes.max(axis=2) > SUSPICIOUS_GROWTH * sizes[..., :3].max(axis=2)).any(axis=1)
+        if grown.any():
+            finer = _integrate(equation, instances.only(grown.reshape(instances.count)), 3 * substeps)
+            agrees = np.abs(states[grown] - finer).max(axis=2) <= 0.9 * np.abs(finer).max(axis=2)
+            states[np.flatnonzero(grown)[~agrees.all(axis=1)]] = np.nan
+    return {name: instances.as_field(states[:, index], equation.time) for index, name in enumerate(equation.rates)}
+
+
+def _integrate(equation: Ode, instances: Instances, substeps: int) -> Float[np.ndarray, "instance unknown point"]:
+    axis, rates = instances.grid[equation.time], tuple(equation.rates.values())
+    given = _names_given(rates, [*equation.rates, equation.time])
+    forcings = [name for name in given if instances.coordinates_of(instances.values[name])]
+    scalars = [name for name in given if name not in forcings]
+    states = np.empty((instances.count[0] * instances.count[1], len(rates), axis.points))
+    states[..., 0] = _table(instances, [equation.initial[name] for name in equation.rates]).T
+    degree = min({"hold": 0, "linear": 1, "cubic": 3}[equation.interpolation], axis.points - 1)
+    kernel = compile_kernel(runge_kutta, rates, tuple(equation.rates), (equation.time, *forcings, *scalars), "float64")
+    kernel(
+        states,
+        _table(instances, forcings, equation.time),
+        _table(instances, scalars),
+        runge_kutta.METHODS[equation.method],
+        (axis.start, axis.spacing, substeps, equation.tolerance, degree),
+    )
+    return states
+
+
 @solve.register(BoundaryValue)
-def solve_boundary_value(equation: BoundaryValue, instances: Instances) -> Field:
-    axis = instances.grid[equation.space]
+def solve_boundary_value(equation: BoundaryValue, instances: Instances) -> dict[str, Field]:
+    axis, ends = instances.grid[equation.space], (equation.left, equation.right)
+    values = [instances.rows(end)[:, None] for end in ends if isinstance(end, str)] or [instances.rows("0")[:, None]]
     across = np.linspace(0, 1, axis.points)
-    solutions = instances.rows(equation.left) * (1 - across) + instances.rows(equation.right) * across
-    instances.run(newton, equation.residual, equation.derivatives, [equation.space], solutions, axis.spacing)
-    return instances.field(solutions, equation.space)
+    solutions = values[0] * (1 - across) + values[-1] * across
+    if equation.guess is not None:
+        free = slice(int(isinstance(ends[0], str)), axis.points - isinstance(ends[1], str))
+        solutions[:, free] = instances.rows(equation.guess, equation.space)[:, free]
+    terms = (equation.residual, *(end.slope if isinstance(end, Slope) else "0" for end in ends))
+    given = _names_given(terms, equation.derivatives)
+    table = _table(instances, given, equation.space).reshape(len(given), solutions.size)
+    kernel = compile_kernel(newton, terms, tuple(equation.derivatives), given, "float64")
+    kernel(solutions, table, axis.spacing, tuple(isinstance(end, Slope) for end in ends))
+    return {equation.unknown: instances.as_field(solutions, equation.space)}
 
 
 @solve.register(ConservationLaw)
-def solve_conservation_law(equation: ConservationLaw, instances: Instances, dtype: type = np.float32) -> Field:
+def solve_conservation_law(
+    equation: ConservationLaw, instances: Instances, dtype: type = np.float32
+) -> dict[str, Field]:
     space, time = instances.grid[equation.space], instances.grid[equation.time]
+    ends = (equation.left, equation.right)
+    terms = (equation.flux, equation.source or "0", *(given_at(end or "0") for end in ends))
+    given = _names_given(terms, [equation.unknown])
+    varying = {along for name in given for along in instances.coordinates_of(instances.values[name])}
+    on_ring, steps = equation.is_closed_ring and not varying, (space.spacing, equation.cfl, equation.time_step or 0.0)
     initial = instances.rows(equation.initial, equation.space)
-    frames: np.ndarray = np.empty((len(initial), time.points, space.points), dtype)
+    # Viscosity takes many small steps, whose changes float32 would round away.
+    frames: np.ndarray = np.empty((len(initial), time.points, space.points), dtype if on_ring else float)
     frames[:, 0] = initial
-    settings = (space.spacing, time.spacing, equation.cfl, equation.time_step or 0.0)
-    instances.run(weno, equation.flux, [equation.unknown], [], frames, *settings)
-    return instances.field(frames, equation.time, equation.space)
+
+    if on_ring:
+        kernel = compile_kernel(ring, terms[:1], (equation.unknown,), given, frames.dtype.name)
+        table, waves = _table(instances, given).astype(frames.dtype), equation.wave_range or (np.inf, -np.inf)
+        if equation.warm_up is not None:
+            kernel(early := frames[:, :2].copy(), table, _at_least_zero(instances, equation.warm_up), waves, steps)
+            frames[:, 0] = early[:, 1]
+        kernel(frames, table, np.full(len(frames), time.spacing), waves, steps)
+    else:
+        in_time = equation.time in varying
+        table = _table(instances, given, *[equation.time] * in_time, equation.space)
+        kinds = tuple(
+            balance.SLOPE if isinstance(end, Slope) else balance.VALUE if end else balance.RING for end in ends
+        )
+        viscosity = _at_least_zero(instances, equation.viscosity or "0")
+        kernel = compile_kernel(balance, terms, (equation.unknown,), given, "float64")
+        kernel(frames, table if in_time else table[:, :, None].copy(), viscosity, kinds, time.spacing, steps)
+    return {equation.unknown: instances.as_field(frames, equation.time, equation.space)}
+
+
+@solve.register(Elliptic)
+def solve_elliptic(equation: Elliptic, instances: Instances) -> dict[str, Field]:
+    from pipeline.equations.elliptic import Side, solve_rectangle
+
+    coefficients = [instances.evaluate(text) for text in (equation.diffusion, equation.reaction)]
+    shared = all(value.shape[1:2] in ((), (1,)) for value in coefficients)
+
+    def by_system(value: Field) -> Float[np.ndarray, "system solution x y"]:
+        full = instances.spelled_out(value, *equation.space)
+        return full if shared else full.reshape(-1, 1, *full.shape[2:])
+
+    sides = [
+        Side(isinstance(end, Slope), by_system(instances.evaluate(given_at(end)))) for end in equation.sides.values()
+    ]
+    diffusion, reaction = (by_system(value)[:, 0] for value in coefficients)
+    first, second = (instances.grid[name].spacing for name in equation.space)
+    solutions = solve_rectangle(
+        diffusion, reaction, by_system(instances.evaluate(equation.source)), sides, (first, second)
+    )
+    return {equation.unknown: instances.as_field(solutions.reshape(-1, *solutions.shape[2:]), *equation.space)}
+
+
+def _names_given(expressions: Sequence[str], unknowns: Sequence[str]) -> tuple[str, ...]:
+    return tuple(sorted({name for text in expressions for name in names_in(parse(text))} - set(unknowns)))
+
+
+def _table(instances: Instances, expressions: Sequence[str], *along: str) -> Float[np.ndarray, "name instance *grid"]:
+    table = np.empty((len(expressions), *instances.count, *(instances.grid[name].points for name in along)))
+    for row, text in zip(table, expressions, strict=True):
+        row[:] = instances.spelled_out(instances.evaluate(text), *along)
+    return table.reshape(len(table), instances.count[0] * instances.count[1], *table.shape[3:])
+
+
+def _at_least_zero(instances: Instances, expression: str) -> Float[np.ndarray, " instance"]:
+    if not ((values := _table(instances, [expression])[0]) >= 0).all():
+        raise InputError(f"'{expression}' must be 0 or more, but is drawn as {values.min():.3g}.")
+    return values

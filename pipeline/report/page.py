@@ -8,7 +8,9 @@ import jinja2
 
 from genicon_models.predictor import Predictor
 from pipeline.config.experiment import flatten
-from pipeline.report.figures import calibration_figure, demos_figure, examples_figure, with_units
+from pipeline.report.examples import examples_figure
+from pipeline.report.figures import calibration_figure, demos_figure
+from pipeline.report.style import with_units
 from pipeline.report.verdict import Verdict
 from pipeline.sampling.findings import Findings
 
@@ -48,6 +50,7 @@ def render_report(predictor: Predictor, findings: Findings, verdict: Verdict, ab
             name: calibration_figure(figures) for name, figures in about["scores"].items() if figures["coverage"]
         },
         observables=[row for row in findings.observables if row["probability"] is not None or not findings.scores],
+        redraws=[data["redraws"] for data in card.get("data", []) if "redraws" in data],
         parameters=predictor.model.size,
         config=[(key, value) for key, value in flatten(card.get("config", {})) if key not in ("name", "description")],
     )

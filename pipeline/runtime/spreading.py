@@ -1,10 +1,15 @@
 """Plain functions over many items: in this process while that is quicker, and as Ray tasks otherwise."""
 
+import os
+import sys
 import time
 import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import islice
+from types import SimpleNamespace
 from typing import Any, TypeVar
 
 from genicon_models.errors import InputError
@@ -17,6 +22,9 @@ Result = TypeVar("Result")
 # Work that one process finishes sooner than this does not repay starting Ray.
 WORTH_RAY_SECONDS = 15.0
 WORTH_RUNNING_RAY_SECONDS = 5.0
+RAY_START_SECONDS = 7.0
+# Beyond this many, threads mostly wait for Python's lock.
+MAX_THREADS = 4
 
 _built: dict[str, Callable[[Any], Any]] = {}
 
@@ -28,25 +36,55 @@ def spread(
     workers: int | None,
     *,
     use_gpus: bool = False,
+    threaded: bool = False,
 ) -> Iterator[Result]:
     """The results for `count` items, in order, with only a few in memory at a time.
 
     `build` runs once in each process that does work, and returns the function to apply. The first items are
-    always done here, and their time decides about Ray.
+    always done here, and their time decides about Ray. If the function is safe to call from several threads,
+    `threaded` lets this process use more than one core.
     """
     worth_seconds = WORTH_RUNNING_RAY_SECONDS if joins_a_cluster() or is_connected() else WORTH_RAY_SECONDS
-    work, remaining = build(), iter(items)
-    busy = 0.0
-    for done, item in enumerate(remaining, start=1):
-        started = time.monotonic()
-        result = work(item)
-        took = time.monotonic() - started
-        yield result
-        # The first item also pays for imports and cold caches, so it counts only if it was long in itself.
-        busy += took * (done > 1)
-        expected = (busy / (done - 1) if done > 1 else took * (took > worth_seconds)) * (count - done)
-        if expected > worth_seconds and (workers != 1 or joins_a_cluster()):
-            yield from _on_ray(build, remaining, workers, use_gpus)
+    work, remaining, threads = build(), iter(items), _threads(workers, threaded)
+    busy, done, wanted = 0.0, 0, False
+    with ThreadPoolExecutor(threads) as pool:
+        # A single thread is this one, so that Ctrl-C need not wait for the item in hand.
+        submit = pool.submit if threads > 1 else _deferred
+        pending = deque(submit(_timed, work, item) for item in islice(remaining, threads))
+        while pending:
+            result, took = pending.popleft().result()
+            # The first item also pays for imports and cold caches, so it counts only if it was long in itself.
+            done, busy = done + 1, busy + took * (done > 0)
+            each = busy / (done - 1) if done > 1 else took * (took > worth_seconds)
+            wanted |= each * (count - done) / threads > worth_seconds and (workers != 1 or joins_a_cluster())
+            pending.extend(submit(_timed, work, item) for item in islice(remaining, 0 if wanted else 1))
+            yield result
+    if done < count:
+        yield from _on_ray(build, remaining, workers, use_gpus)
+
+
+def expected_seconds(work_seconds: float, count: int, workers: int | None, *, threaded: bool) -> float:
+    """What `spread` would take on this machine, for `count` items that take that long on one core."""
+    here, cores = work_seconds / min(count, _threads(workers, threaded)), min(count, _cores(workers))
+    return work_seconds / cores + RAY_START_SECONDS if here > WORTH_RAY_SECONDS and cores > 1 else here
+
+
+def _cores(workers: int | None) -> int:
+    return min(workers or sys.maxsize, len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1)
+
+
+def _threads(workers: int | None, threaded: bool) -> int:
+    return min(_cores(workers), MAX_THREADS) if threaded else 1
+
+
+def _timed(work: Callable[[Item], Result], item: Item) -> tuple[Result, float]:
+    started = time.monotonic()
+    return work(item), time.monotonic() - started
+
+
+def _deferred(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Like a future, but the work is done by whoever asks for the result."""
+    return SimpleNamespace(result=partial(function, *arguments))
 
 
 def _on_ray(build: Callable[[], Any], items: Iterator[Any], workers: int | None, use_gpus: bool) -> Iterator[Any]:

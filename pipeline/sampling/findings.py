@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+import numpy as np
+
 from genicon_models.prediction import Prediction
 from pipeline.scoring.metrics import Scores
 from pipeline.tables.prompts import Posed
@@ -62,7 +64,8 @@ class Findings:
 
 
 def score(posed: Posed, prediction: Prediction) -> dict[str, Scores]:
-    return {name: Scores.of(prediction[name], truth) for name, truth in (posed.truth or {}).items()}
+    truths = (posed.truth or {}).items()
+    return {name: Scores.of(prediction[name], truth) for name, truth in truths if not np.isnan(truth).all()}
 
 
 def _accumulate(totals: dict[Key, Scores], more: Mapping[Key, Scores]) -> None:

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
+from jaxtyping import Float
 
 from genicon_models.errors import InputError
 from genicon_models.prompts import Question, Reading, as_points
-from genicon_models.spec import ModelSpec
+from genicon_models.spec import ModelSpec, Points
 from pipeline.store.reading import Store
 from pipeline.store.views import Views
 from pipeline.tables.prompts import Posed
@@ -45,6 +46,9 @@ class HeldOut:
                 f"{', '.join(wanted.qoi)}). Give --data a store of the model's own problem."
             )
         self.views = Views(self.store.experiment, [self.task])
+        for name, variable in self.views.variables.items():
+            if len(variable.axes) != len(self.spec.variables[name].axes):
+                raise InputError(f"{self.store.location}: its {name} has other coordinates than the model's.")
         self.grids = {
             name: as_points(self.spec, name, variable.grid) for name, variable in self.views.variables.items()
         }
@@ -74,12 +78,17 @@ class HeldOut:
         posed = []
         for index, row in enumerate(rows):
             *demos, last = (
-                {name: Reading(grid, taken[name][index, pair].astype(float)) for name, grid in self.grids.items()}
+                {name: _observed(grid, taken[name][index, pair]) for name, grid in self.grids.items()}
                 for pair in range(self.demos + 1)
             )
             question = Question(
                 {name: last[name] for name in task.condition}, self.task, {name: self.grids[name] for name in task.qoi}
             )
-            truth = {name: last[name].values for name in task.qoi}
+            truth = {name: taken[name][index, -1].astype(float) for name in task.qoi}
             posed.append(Posed(str(layout.operators_in(shard)[row]), str(self.demos + 1), demos, question, truth))
         return posed
+
+
+def _observed(grid: Points, values: Float[np.ndarray, " point"]) -> Reading:
+    gaps = np.isnan(values)
+    return Reading(grid[~gaps], values[~gaps].astype(float)) if gaps.any() else Reading(grid, values.astype(float))

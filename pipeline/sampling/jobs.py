@@ -11,7 +11,7 @@ from pipeline.runtime.cluster import may_have_gpus
 from pipeline.runtime.console import Progress
 from pipeline.runtime.spreading import spread
 from pipeline.sampling.held_out import HeldOut
-from pipeline.sampling.worker import Answers, Group, Request, answerer, points_by_coordinate
+from pipeline.sampling.worker import Answers, Group, Request, answerer, most_columns
 from pipeline.scoring.observables import choose_observables
 from pipeline.store.layout import FEWEST_OPERATORS
 from pipeline.tables.prompts import Posed
@@ -46,7 +46,7 @@ class BatchJob:
 
 def table_job(predictor: Predictor, posed: Sequence[Posed], options: Options) -> BatchJob:
     asked = list(dict.fromkeys(name for one in posed for name in one.question.at))
-    most = max(len(known) for one in posed for known in points_by_coordinate(predictor.spec, one.question.at).values())
+    most = max(most_columns(predictor.spec, one.question.at) for one in posed)
     request = _request(predictor, options, asked, most, len(posed), None)
     return BatchJob(request, in_groups(posed, request.samples), sum(map(cells_in, posed)))
 
@@ -59,9 +59,7 @@ def held_out_job(predictor: Predictor, held_out: HeldOut, operators: int, option
         raise InputError(
             f"{held_out.store.location} holds no {held_out.split} operator. Simulate {FEWEST_OPERATORS} or more."
         )
-    most = max(
-        map(len, points_by_coordinate(predictor.spec, {name: held_out.grids[name] for name in lengths}).values())
-    )
+    most = most_columns(predictor.spec, {name: held_out.grids[name] for name in lengths})
     request = _request(predictor, options, list(lengths), most, questions, held_out)
     return BatchJob(request, selections, questions * sum(lengths.values()))
 

@@ -12,7 +12,8 @@ from jaxtyping import Float
 from genicon_models.folder import unpack_model
 from genicon_models.prediction import Prediction
 from genicon_models.predictor import Predictor
-from genicon_models.spec import ModelSpec
+from genicon_models.prompts import point_keys
+from genicon_models.spec import ModelSpec, Points
 from pipeline.sampling.findings import OBSERVABLES, Findings
 from pipeline.sampling.held_out import HeldOut, Selection
 from pipeline.scoring.observables import observe
@@ -79,14 +80,21 @@ def _answer(request: Request, predictor: Predictor, group: Group) -> Answers:
     )
 
 
-def points_by_coordinate(spec: ModelSpec, at: Mapping[str, np.ndarray]) -> dict[str | None, dict[float, int]]:
-    """Where each point of a question lies along `point`. Variables on one coordinate share its positions."""
-    positions: dict[str | None, dict[float, int]] = {}
+def point_columns(spec: ModelSpec, at: Mapping[str, Points]) -> dict[str, list[int]]:
+    """Where each variable's points lie along `point`. Variables on the same coordinates share positions."""
+    known: dict[tuple[str, ...], dict[object, int]] = {}
+    # With one coordinate each, the variables of unlike coordinates can use the same columns.
+    separate = all(len(spec.variables[name].axes) < 2 for name in at)
+    columns = {}
     for name, points in at.items():
-        known = positions.setdefault(spec.variables[name].coordinate, {})
-        for point in points.tolist():
-            known.setdefault(point, len(known))
-    return positions
+        coordinates = spec.variables[name].coordinates
+        numbering = known.setdefault(coordinates if separate else (), {})
+        columns[name] = [numbering.setdefault((coordinates, point), len(numbering)) for point in point_keys(points)]
+    return columns
+
+
+def most_columns(spec: ModelSpec, at: Mapping[str, Points]) -> int:
+    return 1 + max(map(max, point_columns(spec, at).values()))
 
 
 def _sample_arrays(
@@ -96,12 +104,9 @@ def _sample_arrays(
     arrays = {name: np.full(shape, np.nan, np.float32) for name in request.predicted}
     coordinates = {name: np.full((len(group), request.most_points), np.nan) for name in spec.coordinates}
     for row, prediction in enumerate(predictions):
-        positions = points_by_coordinate(spec, prediction.points)
-        for name, points in prediction.points.items():
-            coordinate = spec.variables[name].coordinate
-            columns = [positions[coordinate][point] for point in points.tolist()]
+        for name, columns in point_columns(spec, prediction.at).items():
             arrays[name][row][:, columns] = prediction[name].samples[: request.kept_samples]
-            if coordinate:
-                coordinates[coordinate][row, columns] = points
+            for coordinate, positions in zip(spec.variables[name].coordinates, prediction.at[name].T, strict=True):
+                coordinates[coordinate][row, columns] = positions
     labels = {"prompt": [posed.prompt for posed in group], "pair": [posed.pair for posed in group]}
     return arrays | coordinates | {name: np.array(values, np.dtypes.StringDType()) for name, values in labels.items()}

@@ -32,6 +32,9 @@ class Scores:
     def of(cls, prediction: Prediction, truth: Float64[np.ndarray, " cell"]) -> Self:
         import scoringrules  # slow to import, and needed only where the truth is known
 
+        if not (known := ~np.isnan(truth)).all():
+            noise_free = None if prediction.noise_free is None else prediction.noise_free[:, known]
+            prediction, truth = Prediction(prediction.samples[:, known], {}, noise_free=noise_free), truth[known]
         error = prediction.mean - truth
         low, high = prediction.quantile(0.5 - LEVELS / 2), prediction.quantile(0.5 + LEVELS / 2)
         covered = np.where(np.isnan(low), np.nan, (low <= truth) & (truth <= high)).mean(axis=1)

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from genicon_models.errors import InputError
+from genicon_models.errors import InputError, blaming
 from genicon_models.prediction import Prediction
-from genicon_models.prompts import Pair
+from genicon_models.prompts import Pair, among
 from genicon_models.spec import ModelSpec
-from pipeline.config.expressions import Call, is_condition, names_in, parse, walk
+from pipeline.config.expressions import CALCULUS, Call, functions_in, is_condition, names_in, parse, walk
 from pipeline.config.scope import Scope
 from pipeline.equations.evaluation import evaluate
 from pipeline.tables.prompts import Posed
@@ -27,16 +27,17 @@ def choose_observables(texts: Sequence[str], spec: ModelSpec, predicted: Sequenc
     """The user's expressions, checked; or else the extremes of each predicted variable."""
     scope = Scope(spec.coordinates)
     for name in predicted:
-        coordinate = spec.variables[name].coordinate
-        scope.define(name, name, (coordinate,) if coordinate else ())
+        scope.define(name, name, spec.variables[name].coordinates)
     for text in texts:
         key = f"--exceed '{text}'"
         if any(re.search(rf"\b{name}\s*\(", text) for name in predicted):
             raise InputError(f"{key}: for the value at one point, choose it with --at, and ask about its max().")
-        try:
+        with blaming(key):
             tree = parse(text)
-        except InputError as error:
-            raise InputError(f"{key}: {error}") from None
+        if calculus := sorted(functions_in(tree) & CALCULUS.keys()):
+            raise InputError(
+                f"{key}: {calculus[0]}() needs a whole grid. Use max, min or mean, and --at to choose points."
+            )
         if scope.check(key, text) or not set(names_in(tree)) & set(predicted):
             raise InputError(f"{key}: write one number of a predicted variable, as in 'max({predicted[0]}) > 1'.")
         if is_condition(tree) and not spec.architecture.generative:
@@ -61,18 +62,19 @@ def _figures(spec: ModelSpec, text: str, given: Pair, prediction: Prediction) ->
     """Nothing, where the expression is about a variable that this question did not ask for."""
     tree, count = parse(text), len(prediction.samples)
     used = [name for name in names_in(tree) if name in spec.variables]
-    if not set(used) <= set(prediction.points):
+    if not set(used) <= set(prediction.at):
         return {}
     values = {}
     for name in used:
         # A half-finished run may have passed the limit already.
-        points, samples = prediction.points[name], prediction[name].samples
+        points, samples = prediction.at[name], prediction[name].samples
         if name in given:
-            measured = ~np.isin(given[name].points, points)
+            measured = ~among(given[name].points, points)
             points = np.concatenate([points, given[name].points[measured]])
             samples = np.hstack([samples, np.tile(given[name].values[measured], (count, 1))])
-        order = points.argsort()
-        values[name], values[str(spec.variables[name].coordinate)] = samples[None, :, order], points[None, None, order]
+        order = np.lexsort((np.zeros(len(points)), *points.T))
+        values[name] = samples[None, :, order]
+        values |= dict(zip(spec.variables[name].coordinates, points[order].T[:, None, None], strict=True))
     try:
         drawn = evaluate(tree, values).ravel()
     except ValueError:

@@ -1,8 +1,8 @@
 """Which stores and config a training is about. Checked before anything slow is imported."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 from genicon_models.errors import InputError, suggest
 from pipeline.config.experiment import Experiment, check_label, differences, fingerprint
@@ -45,6 +45,26 @@ class Lesson:
         """The same for two trainings that were asked to do the same thing."""
         settings = self.experiment.model_dump(mode="json", exclude={"report", "simulate"})
         return fingerprint([self.name, settings, [store.identity for store in self.stores], self.tasks])
+
+    def run_settings(self, plan: Mapping[str, Any]) -> dict[str, Any]:
+        """All that shapes a training. Checkpoints are found by its hash, so a part that is unused is left out."""
+        data = [
+            {
+                "location": store.location,
+                "identity": store.identity,
+                "operators": store.layout.operators,
+                "pairs": store.experiment.simulate.pairs,
+            }
+            for store in self.stores
+        ]
+        shape = {key: value for key, value in plan["architecture"].items() if value != {}}
+        config = self.stores[0].experiment.settings()
+        return {
+            **config,
+            "data": dict(enumerate(data)),
+            "plan": {**plan, "architecture": shape},
+            "trained_tasks": self.tasks,
+        }
 
 
 def find_stores(home: Home, data: Sequence[str], experiment: Experiment | None, conf: str) -> list[Store]:

@@ -1,15 +1,21 @@
 """Stage one: simulate an experiment into a store."""
 
 import time
+from contextlib import suppress
 from functools import partial
 
+import numpy as np
+
 from genicon_models.errors import InputError
+from pipeline.config.equations import PythonFunction
 from pipeline.config.experiment import Experiment
-from pipeline.equations.blocks import simulate_block
+from pipeline.equations.blocks import Block, is_thread_safe, one_blas_thread
+from pipeline.equations.redraws import Redraws
 from pipeline.runtime.console import Progress, counted, say, size_in_words
 from pipeline.runtime.home import filesystem, require_space
 from pipeline.runtime.spreading import spread
-from pipeline.store.reading import Store
+from pipeline.stages.trial import require_few_redraws, try_out
+from pipeline.store.reading import DamagedShardError, Store
 from pipeline.store.writing import finish_store, plan_store, prepare_store, shard_writer
 
 
@@ -20,11 +26,9 @@ def simulate(experiment: Experiment, location: str, workers: int | None) -> Stor
     files, path = filesystem(location)
     written = files.du(path) if existing else 0
     require_space(location, layout.operators * layout.operator_bytes - written, "Lower --operators or --pairs")
-    # A trial finds impossible priors before anything is written, and compiles the solver once for all workers.
-    try:
-        simulate_block(experiment, 0)
-    except InputError as error:
-        raise InputError(f"{experiment.name}: {error}") from None
+    trial = try_out(layout.experiment)
+    if existing and isinstance(experiment.equation, PythonFunction):
+        _require_same_values(existing, trial.blocks[0])
     say(
         f"{experiment.name}: {counted(layout.operators, 'operator')} × {counted(pairs, 'pair')}, "
         f"{size_in_words(layout.operators * layout.operator_bytes)} in {counted(layout.shards, 'shard')}, at {location}"
@@ -33,17 +37,39 @@ def simulate(experiment: Experiment, location: str, workers: int | None) -> Stor
         say("The store exists. Its shards are checked, and only missing or damaged ones are simulated.")
 
     prepare_store(store)
-    started, simulated = time.monotonic(), 0
-    with Progress("Simulating", layout.shards) as progress:
-        results = spread(partial(shard_writer, store), range(layout.shards), layout.shards, workers)
-        for done, operators in enumerate(results, start=1):
-            simulated += operators * pairs
+    started, simulated, redraws = time.monotonic(), 0, Redraws()
+    with Progress("Simulating", layout.shards) as progress, one_blas_thread():
+        results = spread(
+            partial(shard_writer, store),
+            range(layout.shards),
+            layout.shards,
+            workers,
+            threaded=is_thread_safe(experiment),
+        )
+        for done, (counts, is_new) in enumerate(results, start=1):
+            simulated, redraws = simulated + counts.solutions * is_new, redraws + counts
+            require_few_redraws(layout.experiment, redraws)
             progress.show(done, f"{simulated / (time.monotonic() - started):,.0f} solutions a second")
-    finish_store(store)
+    finish_store(store, redraws)
     seconds = time.monotonic() - started
     say(
         f"Simulated {counted(simulated, 'solution')} in {seconds:.1f} s ({simulated / seconds:,.0f} a second)."
         if simulated
         else "Every shard is sound: nothing was simulated."
     )
+    if redraws.blew_up:
+        say(str(redraws))
     return store
+
+
+def _require_same_values(existing: Store, first: Block) -> None:
+    """A function may rest on a package or a data file, which can change while the config does not."""
+    with suppress(DamagedShardError):
+        for name, stored in existing.read(0, first.arrays).items():
+            count = min(len(stored), len(first.arrays[name]))
+            tolerance = 1e-3 * np.nanmax(np.abs(stored))
+            if not np.allclose(stored[:count], first.arrays[name][:count], rtol=0, atol=tolerance, equal_nan=True):
+                raise InputError(
+                    f"The function now gives other values of {name} than {existing.location} holds. It is left as it "
+                    "is. Use --set name=NEW; or, if the function is random, draw from its parameter `rng`."
+                )

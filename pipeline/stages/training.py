@@ -11,7 +11,7 @@ from genicon_models.predictor import Predictor
 from pipeline.config.experiment import fingerprint
 from pipeline.registry.registration import Registered, register
 from pipeline.registry.tracking import Run, open_client, tracked
-from pipeline.report.figures import examples_figure
+from pipeline.report.examples import examples_figure
 from pipeline.report.verdict import judge_scores
 from pipeline.runtime.cluster import check_device, connect, may_have_gpus
 from pipeline.runtime.commands import StageFailedError
@@ -41,17 +41,8 @@ def train(lesson: Lesson, home: Home, wanted_workers: int | None, device: str) -
     model = OperatorModel.untrained(views[0].variables, views[0].tasks, plan.architecture, components, plan.seed)
     _announce(lesson, plan, workers, model)
 
-    data = [
-        {
-            "location": s.location,
-            "identity": s.identity,
-            "operators": s.layout.operators,
-            "pairs": s.experiment.simulate.pairs,
-        }
-        for s in lesson.stores
-    ]
+    settings = lesson.run_settings(asdict(plan))
     config = lesson.stores[0].experiment.settings()
-    settings = {**config, "data": dict(enumerate(data)), "plan": asdict(plan), "trained_tasks": lesson.tasks}
     # Ray Train resumes from whatever it finds under a name, so the name stands for all that shapes the run.
     run_key = fingerprint([lesson.name, settings])
     checkpoints = home.at("checkpoints", f"{lesson.name}-{run_key}")
@@ -64,7 +55,10 @@ def train(lesson: Lesson, home: Home, wanted_workers: int | None, device: str) -
             "description": lesson.experiment.description,
             "genicon": importlib.metadata.version("genicon"),
             "config": config,
-            "data": data,
+            "data": [
+                described | ({"redraws": str(store.redraws())} if store.redraws().blew_up else {})
+                for described, store in zip(settings["data"].values(), lesson.stores, strict=True)
+            ],
             "recipe": lesson.recipe,
             "run": run.id,
             "training": {
@@ -155,6 +149,7 @@ def _validate(model: OperatorModel, lesson: Lesson, run: Run, step: int, on_gpus
         relative += [scores.crps / (scores.absolute_truth or 1) for scores in findings.scores.values()]
         picture = examples_figure(findings.examples, model.spec, lesson.experiment.units)
         run.client.log_text(run.id, picture.decode(), f"predictions_{task}.svg")
-        say(f"{task}: {judge_scores(validation[task], 'validation operators').details[0]}")
+        for sentence in judge_scores(validation[task], "validation operators").details[: len(validation[task])]:
+            say(f"{task}: {sentence}")
     run.log_metrics({"validation": validation}, step)
     return validation, float(sum(relative) / len(relative))

@@ -11,7 +11,7 @@ from genicon_models.errors import InputError
 from pipeline.config.experiment import Experiment
 from pipeline.equations.blocks import block_size
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 SHARD_BYTES = 16_000_000
 CHUNK_BYTES = 1_000_000
 MAX_OPERATOR_BYTES = 256_000_000

@@ -14,6 +14,7 @@ from jaxtyping import Float32
 from genicon_models.errors import InputError
 from pipeline.config.experiment import Experiment, fingerprint
 from pipeline.config.loading import build_experiment
+from pipeline.equations.redraws import Redraws
 from pipeline.runtime.home import Home, absolute, filesystem
 from pipeline.store.layout import FORMAT_VERSION, Layout
 
@@ -99,6 +100,11 @@ class Store:
     def completed_at(self) -> float | None:
         mark = read_json(f"{self.location}/{COMPLETE}")
         return mark["time"] if mark and mark["operators"] == self.layout.operators else None
+
+    def redraws(self) -> Redraws:
+        """Of a complete store. Those of format 1 stopped at the first blow-up, and so have none."""
+        operators, counts = self.layout.operators, read_json(f"{self.location}/{COMPLETE}").get("redrawn", {})
+        return Redraws(operators, operators * self.experiment.simulate.pairs, **counts)
 
     def mark_of(self, shard: int) -> str:
         return f"{self.location}/_marks/{shard}.json"

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from jaxtyping import Float32, Int
 
-from genicon_models.spec import Task, Variable
+from genicon_models.spec import Axis, Task, Variable
 from pipeline.config.experiment import Experiment
 from pipeline.store.reading import Shard
 
@@ -65,17 +65,17 @@ class Views:
                 # Only another task's variable, which this one never shows, can run past the last frame.
                 at = np.minimum(starts + offset, shard[source].shape[frame_axis] - 1)
                 values = shard[source].swapaxes(2, frame_axis)[rows[:, None], chosen, at]
-            taken[name] = values.reshape(len(rows), pairs, -1)[..., cut]
+            taken[name] = values[(..., *cut)].reshape(len(rows), pairs, -1)
         return taken
 
     @cached_property
-    def _recipes(self) -> dict[str, tuple[str, int | None, int, slice]]:
+    def _recipes(self) -> dict[str, tuple[str, int | None, int, list[slice]]]:
         recipes = {}
         for name in self.variables:
             view, points = self.experiment.view(name), self.experiment.points_of(name)
             along, offset = next(iter(view.frame.items()), (None, 0))
             axis = 2 + self.experiment.stored[view.of].coordinates.index(along) if along else None
-            recipes[name] = (view.of, axis, offset, slice(points[0], points[-1] + 1))
+            recipes[name] = (view.of, axis, offset, [slice(kept[0], kept[-1] + 1) for kept in points.values()])
         return recipes
 
     def _one_trajectory(self, task: str) -> bool:
@@ -89,8 +89,11 @@ class Views:
         return qoi < condition
 
     def _describe(self, name: str) -> Variable:
-        if (coordinate := self.experiment.coordinate_of(name)) is None:
-            return Variable(coordinate=None, grid=(0.0,))
-        axis, points = self.experiment.grid[coordinate], self.experiment.points_of(name)
-        period = axis.end - axis.start if axis.periodic and len(points) == axis.points else None
-        return Variable(coordinate=coordinate, grid=tuple(axis.values[points[0] : points[-1] + 1]), period=period)
+        axes = []
+        for coordinate, kept in self.experiment.points_of(name).items():
+            axis = self.experiment.grid[coordinate]
+            period = axis.period if len(kept) == axis.points else None
+            axes.append(Axis(name=coordinate, grid=tuple(axis.values[kept[0] : kept[-1] + 1]), period=period))
+        return Variable(
+            axes=tuple(axes), noisy=bool(axes) and self.experiment.has_point_noise(self.experiment.view(name).of)
+        )

@@ -16,8 +16,10 @@ from ruamel.yaml import YAML
 from zarr.codecs import Crc32cCodec
 
 from genicon_models.errors import InputError
+from pipeline.config.equations import PythonFunction
 from pipeline.config.experiment import Experiment, differences
 from pipeline.equations.blocks import block_size, simulate_block
+from pipeline.equations.redraws import Redraws
 from pipeline.runtime.home import filesystem
 from pipeline.store.layout import FORMAT_VERSION, SPLITS, Layout, split_of
 from pipeline.store.reading import COMPLETE, DamagedShardError, Store, read_json
@@ -54,6 +56,9 @@ def prepare_store(store: Store) -> None:
     text, yaml = io.BytesIO(), YAML()
     yaml.dump(config, text)
     files.pipe_file(f"{root}/config.yaml", text.getvalue())
+    if isinstance(experiment.equation, PythonFunction):
+        for name, source in experiment.equation.files.items():
+            files.pipe_file(f"{root}/{name}", source)
 
     for name, axis in experiment.grid.items():
         array = group.require_array(
@@ -89,20 +94,25 @@ def consolidate(location: str) -> None:
         zarr.consolidate_metadata(location)
 
 
-def shard_writer(store: Store) -> Callable[[int], int]:
-    """A function that makes sure of one shard, and returns how many operators it had to simulate."""
+def shard_writer(store: Store) -> Callable[[int], tuple[Redraws, bool]]:
+    """A function that makes sure of one shard. It returns the shard's counts, and whether it had to be simulated."""
     return partial(_ensure_shard, store)
 
 
-def _ensure_shard(store: Store, shard: int) -> int:
+def _ensure_shard(store: Store, shard: int) -> tuple[Redraws, bool]:
     try:
         store.read(shard, store.experiment.stored)
     except DamagedShardError:
-        return _write_shard(store, shard)
-    return 0
+        return _write_shard(store, shard), True
+    operators, counts = len(store.layout.operators_in(shard)), read_json(store.mark_of(shard)).get("redrawn", {})
+    return Redraws(operators, operators * store.experiment.simulate.pairs, **counts), False
 
 
-def _write_shard(store: Store, shard: int) -> int:
+def _counts(redraws: Redraws) -> dict[str, int]:
+    return {"blew_up": redraws.blew_up, "replaced": redraws.replaced}
+
+
+def _write_shard(store: Store, shard: int) -> Redraws:
     operators, size = store.layout.operators_in(shard), block_size(store.experiment)
     blocks = [simulate_block(store.experiment, start // size) for start in operators[::size]]
     files, mark = filesystem(store.mark_of(shard))
@@ -112,15 +122,17 @@ def _write_shard(store: Store, shard: int) -> int:
         if files.exists(path):
             files.rm_file(path)
     for name in paths:
-        values = np.concatenate([block[name] for block in blocks])[: len(operators)]
+        values = np.concatenate([block.arrays[name] for block in blocks])[: len(operators)]
         array = zarr.open_array(f"{store.location}/{name}", mode="r+").with_config({"write_empty_chunks": True})
         array[operators.start : operators.stop] = values
     sizes = {name: files.size(path) for name, path in paths.items()}
-    files.pipe_file(mark, json.dumps({"operators": [operators.start, operators.stop], "bytes": sizes}).encode())
-    return len(operators)
+    redraws = sum((block.redraws(len(operators) - index * size) for index, block in enumerate(blocks)), Redraws())
+    content = {"operators": [operators.start, operators.stop], "bytes": sizes, "redrawn": _counts(redraws)}
+    files.pipe_file(mark, json.dumps(content).encode())
+    return redraws
 
 
-def finish_store(store: Store) -> None:
+def finish_store(store: Store, redraws: Redraws) -> None:
     """Write the catalogue, one shard at a time, and mark the store complete."""
     layout = store.layout
     scalars = [name for name in store.experiment.stored if layout.dimensions_of(name) == ("operator",)]
@@ -134,4 +146,5 @@ def finish_store(store: Store) -> None:
             place = {"shard": np.full(len(operators), shard), "split": np.take(SPLITS, split_of(operators))}
             catalogue.write_table(pa.table({"operator": operators, **store.read(shard, scalars), **place}, schema))
     files.mv(f"{root}/_marks/catalogue.partial", f"{root}/catalogue.parquet")
-    files.pipe_file(f"{root}/{COMPLETE}", json.dumps({"operators": layout.operators, "time": time.time()}).encode())
+    complete = {"operators": layout.operators, "time": time.time(), "redrawn": _counts(redraws)}
+    files.pipe_file(f"{root}/{COMPLETE}", json.dumps(complete).encode())

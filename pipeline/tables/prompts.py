@@ -14,25 +14,27 @@ from genicon_models.errors import InputError
 from genicon_models.limits import MAX_POINTS
 from genicon_models.prompts import (
     Pair,
-    Points,
     Prompt,
     Question,
+    among,
     as_pair,
     as_points,
     check_demo,
     check_task,
     choose_task,
 )
-from genicon_models.spec import ModelSpec, Variable
+from genicon_models.spec import ModelSpec, Points, Variable
 from pipeline.tables.cells import Sheet, plain_name
 
 LABELS = ("prompt", "pair", "role")
 Numbers = dict[str, Float64[np.ndarray, " row"]]
+# Positions along some coordinates.
+Positions = dict[str, Float64[np.ndarray, " position"]]
 
 
 @dataclass(frozen=True)
 class Posed:
-    """A question with its labels and its prompt's demos. `truth` is its answer, where that is known."""
+    """A question with its labels and its prompt's demos. `truth` is its answer where known, with NaN in its gaps."""
 
     prompt: str
     pair: str
@@ -56,7 +58,7 @@ def as_prompts(posed: Sequence[Posed]) -> list[Prompt]:
     return [Prompt(run[0].demos, [one.question for one in run]) for run in runs]
 
 
-def parse_points(texts: Sequence[str], spec: ModelSpec) -> dict[str, Points]:
+def parse_points(texts: Sequence[str], spec: ModelSpec) -> Positions:
     """The points of `--at t=0:24:0.5` or `--at t=1,2,4`, by coordinate."""
     chosen = {}
     for text in texts:
@@ -82,16 +84,15 @@ def parse_points(texts: Sequence[str], spec: ModelSpec) -> dict[str, Points]:
     return chosen
 
 
-def pose_questions(
-    sheet: Sheet, spec: ModelSpec, task: str | None = None, at: Mapping[str, Points] | None = None
-) -> list[Posed]:
+def pose_questions(sheet: Sheet, spec: ModelSpec, task: str | None = None, at: Positions | None = None) -> list[Posed]:
     """The table's questions, in order of first appearance."""
     check_task(spec, task)
     numbers = _read_numbers(sheet, spec, task)
     filled = np.any([~np.isnan(column) for column in numbers.values()], axis=0)
     prompts, pairs, roles = _read_labels(sheet, filled)
     owners = pd.factorize(pd.factorize(prompts)[0] * len(pairs) + pd.factorize(pairs)[0])[0]
-    _check_rows(sheet, spec, numbers, owners)
+    _check_domains(sheet, spec, numbers)
+    numbers |= {name: _without_repeats(sheet, name, spec.variables[name], numbers, owners) for name in spec.variables}
 
     kept = np.flatnonzero(filled)
     kept = kept[owners[kept].argsort(kind="stable")]
@@ -129,7 +130,7 @@ def pose_questions(
 def _read_numbers(sheet: Sheet, spec: ModelSpec, task: str | None) -> Numbers:
     tasks = [spec.tasks[task]] if task else spec.tasks.values()
     variables = [name for name in spec.variables if all(name in one.variables for one in tasks)]
-    coordinates = [coordinate for name in variables if (coordinate := spec.variables[name].coordinate)]
+    coordinates = [coordinate for name in variables for coordinate in spec.variables[name].coordinates]
     if missing := [name for name in ["pair", *coordinates, *variables] if not sheet.has(name)]:
         found = ", ".join(f"{name:.30}" for name in sheet.cells.columns[:20])
         raise InputError(f"{sheet.source} has no column '{missing[0]}'. Add it, or rename one of: {found}.")
@@ -147,34 +148,36 @@ def _read_labels(sheet: Sheet, filled: Bool[np.ndarray, " row"]) -> tuple[np.nda
     return prompts.to_numpy(object), pairs.to_numpy(object), roles.to_numpy(object)
 
 
-def _check_rows(sheet: Sheet, spec: ModelSpec, numbers: Numbers, owners: Int[np.ndarray, " row"]) -> None:
+def _check_domains(sheet: Sheet, spec: ModelSpec, numbers: Numbers) -> None:
     for coordinate in spec.coordinates:
-        points = numbers[coordinate]
-        variables = {name: variable for name, variable in spec.variables.items() if variable.coordinate == coordinate}
-        nowhere = ~np.isnan(points) & ~np.any([variable.holds(points) for variable in variables.values()], axis=0)
-        for name, variable in variables.items():
+        positions = numbers[coordinate]
+        axes = {name: axis for name, one in spec.variables.items() for axis in one.axes if axis.name == coordinate}
+        nowhere = ~np.isnan(positions) & ~np.any([axis.holds(positions) for axis in axes.values()], axis=0)
+        for name, axis in axes.items():
             seen = ~np.isnan(numbers[name])
-            sheet.refuse(seen & np.isnan(points), f"{name} is given, but not its {coordinate}. Fill that in.")
-            for position in np.flatnonzero(nowhere | (seen & ~variable.holds(points)))[:1]:
-                sheet.fail(position, variable.outside(points[position]))
-    for name, variable in spec.variables.items():
-        places = {"owner": owners, "point": _points(variable, numbers)}
-        readings = pd.DataFrame({**places, "value": numbers[name]}).dropna().drop_duplicates()
-        for position in readings.index[readings.duplicated(list(places))][:1]:
-            where = f" at this {variable.coordinate}" if variable.coordinate else ""
-            sheet.fail(position, f"this pair already has another value of {name}{where}. Keep one, or name a new pair.")
+            sheet.refuse(seen & np.isnan(positions), f"{name} is given, but not its {coordinate}. Fill that in.")
+            for row in np.flatnonzero(nowhere | (seen & ~axis.holds(positions)))[:1]:
+                sheet.fail(row, axis.outside(positions[row]))
 
 
-def _points(variable: Variable, numbers: Numbers) -> Float64[np.ndarray, " row"]:
-    return numbers[variable.coordinate] if variable.coordinate else np.zeros_like(next(iter(numbers.values())))
+def _without_repeats(
+    sheet: Sheet, name: str, variable: Variable, numbers: Numbers, owners: Int[np.ndarray, " row"]
+) -> Float64[np.ndarray, " row"]:
+    """The variable's column, with each reading on only one row. Two values for one point are refused."""
+    places = {"pair": owners, **{coordinate: numbers[coordinate] for coordinate in variable.coordinates}}
+    readings = pd.DataFrame({**places, name: numbers[name]}).dropna().drop_duplicates()
+    for row in readings.index[readings.duplicated(list(places))][:1]:
+        where = f" at this {' and '.join(variable.coordinates)}" if variable.axes else ""
+        sheet.fail(row, f"this pair already has another value of {name}{where}. Keep one, or name a new pair.")
+    return readings[name].reindex(range(len(owners))).to_numpy()
 
 
 def _observed(spec: ModelSpec, own: Numbers) -> dict[str, object]:
     observed: dict[str, object] = {}
     for name, variable in spec.variables.items():
         if (seen := ~np.isnan(own[name])).any():
-            points, first = np.unique(_points(variable, own)[seen], return_index=True)
-            observed[name] = (points, own[name][seen][first]) if variable.coordinate else own[name][seen][0]
+            points = np.transpose([own[coordinate][seen] for coordinate in variable.coordinates])
+            observed[name] = (points, own[name][seen]) if variable.axes else own[name][seen][0]
     return observed
 
 
@@ -185,21 +188,29 @@ def _is_demo(spec: ModelSpec, pair: Pair, roles: set[str], task: str | None) -> 
     return roles == {"demo"} if roles else any(all(name in pair for name in one.variables) for one in tasks)
 
 
-def _question(spec: ModelSpec, given: Pair, own: Numbers, task: str | None, at: Mapping[str, Points]) -> Question:
+def _question(spec: ModelSpec, given: Pair, own: Numbers, task: str | None, at: Positions) -> Question:
     task, wanted = choose_task(spec, given, task), {}
     for name in spec.tasks[task].qoi:
         variable = spec.variables[name]
-        if variable.coordinate in at:
-            points = at[str(variable.coordinate)]
+        if at.keys() & variable.coordinates:
+            points = as_points(spec, name, {axis.name: axis.grid for axis in variable.axes} | at)
         else:
-            points = pd.unique(_points(variable, own))
-            points = points[variable.holds(points)]
+            points = _own_points(variable, own)
             if name in given:
-                points = points[~np.isin(points, given[name].points)]
+                points = points[~among(points, given[name].points)]
             elif not len(points):
-                points = np.array(variable.grid)
+                points = variable.grid
         if len(points):
             wanted[name] = as_points(spec, name, points)
     if not wanted:
         raise InputError("it is marked as a question, but has no empty cell to predict. Add rows, or use --at.")
     return Question(given, task, wanted)
+
+
+def _own_points(variable: Variable, own: Numbers) -> Points:
+    """The distinct points of a pair's rows that lie in the variable's domain, in order of first appearance."""
+    if not variable.axes:
+        return variable.grid
+    inside = np.all([axis.holds(own[axis.name]) for axis in variable.axes], axis=0)
+    distinct = dict.fromkeys(zip(*(own[name][inside].tolist() for name in variable.coordinates), strict=True))
+    return np.reshape(list(distinct), (-1, len(variable.axes)))

@@ -35,7 +35,7 @@ def predict(predictor: Predictor, posed: Sequence[Posed], samples: int, seed: in
 
 
 def summarise(spec: ModelSpec, posed: Sequence[Posed], predictions: Sequence[Prediction]) -> pa.Table:
-    curves = [(one, name, whole[name]) for one, whole in zip(posed, predictions, strict=True) for name in whole.points]
+    curves = [(one, name, whole[name]) for one, whole in zip(posed, predictions, strict=True) for name in whole.at]
     owner = np.repeat(np.arange(len(curves)), [len(curve.mean) for _, _, curve in curves])
 
     def labels(values: Sequence[object]) -> pa.Array:
@@ -51,7 +51,9 @@ def summarise(spec: ModelSpec, posed: Sequence[Posed], predictions: Sequence[Pre
     for coordinate in spec.coordinates:
         columns[coordinate] = numbers(
             [
-                curve.points[name] + (0 if spec.variables[name].coordinate == coordinate else np.nan)
+                dict(zip(spec.variables[name].coordinates, curve.at[name].T, strict=True)).get(
+                    coordinate, np.full_like(curve.mean, np.nan)
+                )
                 for _, name, curve in curves
             ]
         )

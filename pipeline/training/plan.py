@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from genicon_models.codec import Components
+from genicon_models.components import Components
 from genicon_models.errors import InputError
+from genicon_models.patches import choose_patches
 from genicon_models.spec import Architecture
 from pipeline.config.experiment import Training
 from pipeline.runtime.cluster import Capacity
@@ -89,7 +90,7 @@ def fit_workers(capacity: Capacity, wanted: int | None, on_gpus: bool, batch: in
 def make_plan(
     settings: Training, workers: Workers, views: Sequence[Views], components: Mapping[str, Components]
 ) -> Plan:
-    patches = settings.patches or max(part.patches_needed() for part in components.values())
+    patches, tiling = choose_patches(components.values(), settings.patches)
     preset = PRESETS[workers.on_gpus, patches > 1]
     pairs = min(view.distinct_pairs(task) for view in views for task in view.tasks)
     demos = min(settings.demos, pairs - 1)
@@ -102,6 +103,7 @@ def make_plan(
             depth=settings.depth or preset.depth,
             patches=patches,
             max_demos=demos,
+            tiling=tiling,
         ),
         lanes=lanes,
         prompts_per_lane=-(-batch // lanes),

@@ -1,22 +1,17 @@
-"""A general solver and one expression, compiled together by Numba.
+"""A general solver and a config's expressions, compiled together by Numba.
 
-Numba caches only functions that live in a file, so each combination is written to a module of its own.
-The module's text comes from the parsed tree alone, and holds none of the user's words.
+Each combination becomes a module of its own. Its text comes from the parsed trees alone, and holds none of the
+user's words.
 """
 
 import hashlib
-import importlib.util
-import inspect
-import sys
-import tempfile
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from pathlib import Path
 from types import ModuleType
 
-import platformdirs
-
-from pipeline.config.expressions import TRUTH_VALUED, Call, Node
+from pipeline.config.expressions import TRUTH_VALUED, Call, Node, parse
+from pipeline.runtime.code_cache import cache_folder, import_cached
 
 _SCALAR_FORMS = {
     "add": "{} + {}",
@@ -35,7 +30,8 @@ _SCALAR_FORMS = {
     "logical_not": "{} == 0",
     "where": "{1} if {0} != 0 else {2}",
     "softplus": "np.maximum({0}, real(0)) + np.log1p(np.exp(-abs({0})))",
-    "sigmoid": "real(0.5) + real(0.5) * np.tanh(real(0.5) * {})",
+    "sigmoid": "real(1) / (real(1) + elementary.exp(-{}))",
+    **{name: f"elementary.{name}({{}})" for name in ("exp", "tanh", "sin", "cos")},
 }
 
 _MODULE = """\
@@ -43,13 +39,14 @@ import numpy as np
 from numba import njit
 
 from {solver} import solve
-from pipeline.equations.options import FAST
+from pipeline.equations.kernels import elementary
+from pipeline.equations.kernels.options import FAST
 
 real = np.{precision}
 
 
 @njit(**FAST)
-def function({unknowns}, given):
+def function(unknown, given):
 {body}
 
 
@@ -59,34 +56,37 @@ def gather(table, column):
 
 
 @njit(cache=True, **FAST)
-def kernel(table, arguments):
-    solve(function, gather, table, arguments)
+def kernel(arguments):
+    solve(function, gather, arguments)
 """
 
 
 @lru_cache(maxsize=64)
 def compile_kernel(
-    solver: ModuleType, expression: Node, unknowns: tuple[str, ...], given: tuple[str, ...], precision: str
+    solver: ModuleType, expressions: tuple[str, ...], unknowns: tuple[str, ...], given: tuple[str, ...], precision: str
 ) -> Callable[..., None]:
-    """`solver.solve` with `function(*unknowns, gather(table, column))` as the expression.
+    """`solver.solve`, to be called with its `arguments`.
 
-    Row i of the kernel's table holds the values of the name `given[i]`.
+    It gets `function(unknown, given)`, which takes the values of those names and returns the expressions', and
+    `gather(table, column)`, which takes a column of the given values as a tuple.
     """
-    slots = {name: f"unknown{index}" for index, name in enumerate(unknowns)}
-    signature = ", ".join(slots.values())
+    slots = {name: f"unknown[{index}]" for index, name in enumerate(unknowns)}
     slots |= {name: f"given[{index}]" for index, name in enumerate(given)}
     lines: list[str] = []
-    result = _emit(expression, slots, lines)
+    results = [_emit(parse(text), slots, lines) for text in expressions]
+    # One type for all results, that of the unknown, so that a loop can index them.
+    returned = "".join(f"type(unknown[0])({result}), " for result in results)
     source = _MODULE.format(
         solver=solver.__name__,
         precision=precision,
-        unknowns=signature,
-        body="\n".join(f"    {line}" for line in [*lines, f"return {result}"]),
+        body="\n".join(f"    {line}" for line in [*lines, f"return ({returned})"]),
         gathered="".join(f"table[{row}, column], " for row in range(len(given))),
-    )
-    # Numba does not notice edits to a callee in another file, so the solver's text is part of the name.
-    digest = hashlib.sha256((source + inspect.getsource(solver)).encode()).hexdigest()[:20]
-    return _import(f"genicon_kernel_{digest}", source).kernel
+    ).encode()
+    # Numba does not notice edits to a callee in another file, so the solvers' text is part of the name.
+    solvers = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+    name = f"genicon_kernel_{hashlib.sha256(source + solvers).hexdigest()[:20]}"
+    kernel = import_cached(name, cache_folder(), {f"{name}.py": source}, f"{name}.py").kernel
+    return lambda *arguments: kernel(arguments)
 
 
 def _emit(node: Node, slots: dict[str, str], lines: list[str]) -> str:
@@ -105,19 +105,3 @@ def _emit(node: Node, slots: dict[str, str], lines: list[str]) -> str:
         value = f"np.{node.function}({', '.join(operands)})"
     lines.append(f"value{len(lines)} = " + (f"real({value})" if node.function in TRUTH_VALUED else value))
     return f"value{len(lines) - 1}"
-
-
-def _import(name: str, source: str) -> ModuleType:
-    folder = platformdirs.user_cache_path("genicon", ensure_exists=True)
-    path = folder / f"{name}.py"
-    if not path.exists():
-        # Renamed into place, since several workers may arrive at once.
-        with tempfile.NamedTemporaryFile("w", dir=folder, delete=False) as draft:
-            draft.write(source)
-        Path(draft.name).replace(path)
-    spec = importlib.util.spec_from_file_location(name, path)
-    assert spec is not None
-    assert spec.loader is not None
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module

@@ -1,0 +1,28 @@
+# yaml-language-server: $schema=schema.json
+name: ode_linear
+description: A linear ODE with a control, u' = a₁ u + a₂ c + a₃.
+
+grid:
+  t: {from: 0, to: 0.98, points: 50}
+
+operator:
+  a1: uniform(-1, 1)
+  a2: uniform(0.5, 1.5)
+  a3: uniform(-1, 1)
+
+pair:
+  c: gp(sigma=1, length=0.5)
+  u0: uniform(-1, 1)
+
+equation:
+  kind: ode
+  rates:
+    u: a1*u + a2*c + a3
+  initial: {u: u0}
+  method: euler          # one step between grid points, as in the published data
+
+tasks:
+  forward: {condition: [c, u0], qoi: [u]}
+  inverse: {condition: [u], qoi: [c]}
+
+simulate: {operators: 100000, pairs: 16}

@@ -1,0 +1,1 @@
+"""Solvers in Numba, each compiled together with a config's expressions."""

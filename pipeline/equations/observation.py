@@ -1,0 +1,31 @@
+"""From exact values to what is measured."""
+
+import numpy as np
+
+from pipeline.config.expressions import Call
+from pipeline.config.problem import Observation
+from pipeline.config.scope import Coordinates
+from pipeline.equations.instances import Instances
+from pipeline.equations.priors import Field
+
+
+def measure(name: str, how: Observation, coordinates: Coordinates, instances: Instances) -> Field:
+    """The variable with its noise, at every point."""
+    sampler = instances.sampler(f"observe.{name}")
+    value = instances.evaluate(how.value or name, sampler)
+    for noise, text in how.noises.items():
+        std, over = instances.evaluate(text, sampler), () if noise == "noise_per_curve" else coordinates
+        error = sampler.draw(Call("normal", (), over), np.zeros(()), std)
+        value = value * np.exp(error - std**2 / 2) if noise == "relative_noise" else value + error
+    return value
+
+
+def thin(name: str, value: Field, how: Observation, coordinates: Coordinates, instances: Instances) -> Field:
+    """NaN at the points that were not observed."""
+    if not how.points:
+        return value
+    random = instances.sampler(f"observe.{name}.points").random
+    shape = instances.shape(*([how.along] if how.along else coordinates))
+    kept = random.integers(*how.points, size=(*instances.count, 1), endpoint=True)
+    seen = random.permuted(np.arange(np.prod(shape[2:])) < kept, axis=-1)
+    return np.where(seen.reshape(shape), value, np.nan)

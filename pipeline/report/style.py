@@ -1,0 +1,44 @@
+"""What all figures share."""
+
+import io
+from collections.abc import Callable, Mapping
+from functools import wraps
+from typing import Any, ParamSpec
+
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+
+BLUE, ORANGE, GREY, INK = "#1f66b0", "#d9730d", "#9aa3ad", "#1b2430"
+WIDTH_INCHES = 10
+STYLE: dict[Any, Any] = {
+    "font.size": 9.5,
+    "axes.titlesize": 10,
+    "axes.titlelocation": "left",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": GREY,
+    "legend.frameon": False,
+    "text.parse_math": False,  # users' names stay text, dollar signs and all
+    "svg.hashsalt": "genicon",
+}
+Arguments = ParamSpec("Arguments")
+
+
+def as_svg(draw: Callable[Arguments, Figure]) -> Callable[Arguments, bytes]:
+    @wraps(draw)
+    def render(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> bytes:
+        with matplotlib.rc_context(STYLE):
+            draw(*arguments, **keywords).savefig(drawn := io.BytesIO(), format="svg", metadata={"Date": None})
+        return drawn.getvalue()
+
+    return render
+
+
+def panels(rows: int, columns: int, height: float) -> tuple[Figure, np.ndarray]:
+    figure = Figure(figsize=(WIDTH_INCHES, rows * height + 0.3), layout="constrained")
+    return figure, np.asarray(figure.subplots(rows, columns, squeeze=False))
+
+
+def with_units(name: str, units: Mapping[str, str]) -> str:
+    return f"{name} ({units[name]})" if name in units else name
