@@ -40,6 +40,9 @@ class Encoding:
     doubt: Float[Tensor, "prompt pair patch doubt"]
     # The uncertainty left in the function's mean, as a share of what it was before any reading.
     mean_doubt: Float[Tensor, "prompt pair"]
+    design: Int[Tensor, "prompt pair"]
+    # Cholesky factors of the coefficients' precision.
+    factor: Float64[Tensor, "design rank rank"]
 
 
 class Codec(nn.Module):
@@ -136,9 +139,21 @@ class Codec(nn.Module):
             count = readings.seen.sum(dim=-1)[design].double()
             signs = torch.stack([((surprise.relu() + 1) / (count + 1)).log(), count.log1p() / 4], dim=-1).float()
             doubt = torch.cat([doubt, signs[:, :, None].expand(-1, -1, self.patches, -1)], dim=-1)
-        return Encoding(
-            coefficients, (coefficients @ self.to_features).float().unflatten(-1, by_patch), doubt, mean_doubt
-        )
+        features = (coefficients @ self.to_features).float().unflatten(-1, by_patch)
+        return Encoding(coefficients, features, doubt, mean_doubt, design, factor)
+
+    def unseen(self) -> Float[Tensor, " input"]:
+        """The features and the doubt of a variable with no readings."""
+        return (torch.arange(self.inputs, device=self.mean.device) // self.width == 1).float()
+
+    def variances(
+        self, encoding: Encoding, first: int
+    ) -> tuple[Float[Tensor, " grid"], Float[Tensor, "prompt pair grid"]]:
+        """At each point, in squared spreads: before any reading, and after those of each pair from `first` on."""
+        used, design = encoding.design[:, first:].unique(return_inverse=True)
+        basis = self.basis.T / self.spread
+        after = torch.linalg.solve_triangular(encoding.factor[used], basis, upper=False).square().sum(dim=1)
+        return basis.square().sum(dim=0).float(), after.float()[design]
 
     def _at_readings(
         self, readings: Readings

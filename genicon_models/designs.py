@@ -15,7 +15,7 @@ UNSEEN, WHOLE, FIRST_BEGUN, FIRST_PARTIAL, DESIGNS = 0, 1, 2, 4, 9
 ROUNDED = 0.6
 # The share of prompts with gaps, and of questions that come with a part of their answer.
 WITH_GAPS = 0.35
-HALF_FINISHED = 0.12
+HALF_FINISHED = 0.25
 
 
 def draw_designs(

@@ -39,14 +39,15 @@ def unpack_model(files: Mapping[str, bytes]) -> tuple[OperatorModel, dict[str, A
     if sha256(files[WEIGHTS]).hexdigest() != description["weights_sha256"]:
         raise ValueError(f"{WEIGHTS} fails its checksum")
     if version == 1:
-        _give_variables_axes(description["spec"]["variables"])
+        _migrate_format_1(description["spec"])
     model = OperatorModel(ModelSpec.from_json(description["spec"]))
     model.load_state_dict(safetensors.torch.load(files[WEIGHTS]))
     return model, description["card"]
 
 
-def _give_variables_axes(variables: dict[str, Any]) -> None:
-    """In format 1 a variable had at most one coordinate, and no noise at its points."""
+def _migrate_format_1(spec: dict[str, Any]) -> None:
+    """There a variable had at most one coordinate, and no noise at its points."""
+    variables, spec["corrects_completion"] = spec["variables"], True
     for name, old in variables.items():
         axis = {"name": old["coordinate"], "grid": old["grid"], "period": old["period"]}
         variables[name] = {"axes": [axis] if old["coordinate"] else [], "noisy": False}

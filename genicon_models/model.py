@@ -4,13 +4,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import torch
-from jaxtyping import Float, Float64
+from jaxtyping import Bool, Float, Float64
 from torch import Tensor, nn
 
+from genicon_models.baseline import Baseline
 from genicon_models.batch import Batch
 from genicon_models.codec import Codec, Encoding
 from genicon_models.components import Components
-from genicon_models.head import Head
+from genicon_models.head import OPERATOR_NOISE, Head
 from genicon_models.spec import Architecture, ModelSpec, Task, Variable
 from genicon_models.trunk import Trunk
 
@@ -26,6 +27,7 @@ class Context:
     tokens: Float[Tensor, "prompt question patch width"]
     encodings: dict[str, Encoding]
     batch: Batch
+    baselines: dict[str, Baseline]
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,8 @@ class Generated:
 
 
 class OperatorModel(nn.Module):
+    is_answer: Bool[Tensor, "task input"]
+
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__()
         self.spec = spec
@@ -58,6 +62,13 @@ class OperatorModel(nn.Module):
         # A noisy variable has two more outputs: the sizes of its additive and of its relative noise.
         self.outputs = [self.codecs[name].width + 2 * (name in spec.scattered) for name in spec.predicted]
         self.head = Head(architecture, sum(self.outputs))
+        if not spec.corrects_completion:
+            self.embed_begun = nn.Parameter(torch.zeros_like(self.embed.weight))
+            answered = [
+                [name in task.qoi for name, codec in self.codecs.items() for _ in range(codec.inputs)]
+                for task in spec.tasks.values()
+            ]
+            self.register_buffer("is_answer", torch.tensor(answered), persistent=False)
 
     @staticmethod
     def untrained(
@@ -89,11 +100,24 @@ class OperatorModel(nn.Module):
 
     def read(self, batch: Batch, bfloat16: bool = False) -> Context:
         encodings = {name: codec.encode(batch.readings[name]) for name, codec in self.codecs.items()}
-        tokens = self.embed(torch.cat([part for e in encodings.values() for part in (e.features, e.doubt)], dim=-1))
-        demos, questions = tokens[:, : batch.demos], tokens[:, batch.demos :]
+        inputs = torch.cat([part for e in encodings.values() for part in (e.features, e.doubt)], dim=-1)
+        demos, questions = self.embed(inputs[:, : batch.demos]), self._embed_questions(inputs[:, batch.demos :], batch)
         tokens = torch.cat([demos, questions + self.asked[batch.task][:, :, None]], dim=1)
         with torch.autocast(self.device.type, torch.bfloat16, enabled=bfloat16):
-            return Context(self.trunk(tokens, batch.demos), encodings, batch)
+            tokens = self.trunk(tokens, batch.demos)
+        baseline = Baseline.everywhere if self.spec.corrects_completion else Baseline.where_settled
+        baselines = {name: baseline(self.codecs[name], encodings[name], batch.demos) for name in self.spec.predicted}
+        return Context(tokens, encodings, batch, baselines)
+
+    def _embed_questions(
+        self, inputs: Float[Tensor, "prompt question patch input"], batch: Batch
+    ) -> Float[Tensor, "prompt question patch width"]:
+        """The given part of an answer has weights of its own, which start at zero: it is used as far as it helps."""
+        if self.spec.corrects_completion:
+            return self.embed(inputs)
+        unseen = torch.cat([codec.unseen() for codec in self.codecs.values()])
+        begun = (inputs - unseen) * self.is_answer[batch.task][:, :, None]
+        return self.embed(inputs - begun) + begun @ self.embed_begun.T
 
     def generate(
         self, context: Context, noise: Float[Tensor, "prompt question sample noise"], bfloat16: bool = False
@@ -103,7 +127,10 @@ class OperatorModel(nn.Module):
         functions = {}
         for name, part in zip(self.spec.predicted, features.split(self.outputs, dim=-1), strict=True):
             codec, scatter = self.codecs[name], None
-            baseline, change = self._completed(context, name), codec.decode(part[..., : codec.width])
+            baseline, share, doubt = vars(context.baselines[name]).values()
+            change = codec.decode(part[..., : codec.width]) * share[:, :, None]
+            if self.spec.architecture.generative:
+                change = change.addcmul(doubt[:, :, None], noise[..., OPERATOR_NOISE, None])
             for index, task in enumerate(self.spec.tasks.values()):
                 if name in task.same_mean:
                     shift = self._shift_to_mean(context, task.same_mean[name], baseline, change)

@@ -97,6 +97,8 @@ class ModelSpec:
     tasks: dict[str, Task]
     architecture: Architecture
     ranks: dict[str, int]
+    # Format 1 models learnt a change to the completion of a half-finished answer, rather than the answer itself.
+    corrects_completion: bool = False
 
     @property
     def predicted(self) -> list[str]:
@@ -125,4 +127,5 @@ class ModelSpec:
             tasks={name: Task(**tupled(fields)) for name, fields in saved["tasks"].items()},
             architecture=Architecture(**saved["architecture"]),
             ranks=saved["ranks"],
+            corrects_completion=saved["corrects_completion"],
         )

@@ -3,7 +3,7 @@ import pytest
 import scoringrules
 import torch
 
-from genicon_models.designs import UNSEEN
+from genicon_models.designs import HALF_FINISHED, UNSEEN
 from genicon_models.episodes import Episodes
 from genicon_models.folder import unpack_model
 from genicon_models.head import OPERATOR_NOISE
@@ -65,7 +65,8 @@ def test_unseen_values_do_not_reach_the_model(poisson_store):
     before = model.read(episode.batch).tokens
     for readings in episode.batch.readings.values():
         readings.values[~readings.seen[readings.design]] += 7
-    assert (episode.batch.readings["u"].design[:, episode.batch.demos :] == UNSEEN).float().mean() > 0.8
+    begun = episode.batch.readings["u"].design[:, episode.batch.demos :] != UNSEEN
+    assert begun.float().mean().item() == pytest.approx(HALF_FINISHED, abs=0.06)
     torch.testing.assert_close(model.read(episode.batch).tokens, before, atol=0, rtol=0)
 
 
