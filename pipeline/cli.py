@@ -20,13 +20,16 @@ COMMANDS = {
 def list_configs(arguments: argparse.Namespace) -> None:
     shipped = shipped_configs()
     if arguments.name:
-        sys.stdout.write(shipped[arguments.name].read_text(encoding="utf-8"))
+        # A copy takes its name from its own file, so that it shares no store or model with the original.
+        path = shipped[arguments.name]
+        text = path.read_text(encoding="utf-8").replace(f"name: {path.stem}\n", "")
+        sys.stdout.write(text.replace("$schema=schema.json", f"$schema={path.with_name('schema.json')}"))
         return
     width = max(map(len, shipped)) + 2
     for name, path in shipped.items():
         description = load_experiment(str(path)).description
         print(textwrap.fill(description, 120, initial_indent=f"{name:{width}}", subsequent_indent=" " * width))
-    say("To start a config from one of these: genicon list NAME > mine.yaml, and change its name.")
+    say("To start a config from one of these: genicon list NAME > mine.yaml")
 
 
 def main() -> int:

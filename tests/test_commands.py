@@ -4,7 +4,8 @@ import sys
 
 import pytest
 
-from pipeline.cli import COMMANDS
+from pipeline.cli import COMMANDS, main
+from pipeline.config.loading import load_experiment, shipped_configs
 
 
 @pytest.mark.parametrize(
@@ -47,7 +48,7 @@ def test_bad_input_gets_status_2_and_a_mend_before_anything_starts(
     assert not (tmp_path / "home").exists()
 
 
-@pytest.mark.parametrize("line", ["--help", "train --help", "simulate absent", "train absent", "run absent"])
+@pytest.mark.parametrize("line", ["--help", "train --help", "list", "simulate absent", "train absent", "run absent"])
 def test_help_and_config_errors_import_nothing_heavy(line):
     program = f"""
 import sys
@@ -59,3 +60,21 @@ finally:
     print("loaded:", *{{"torch", "ray", "mlflow", "numba", "zarr", "pandas"}} & set(sys.modules))
 """
     assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout.endswith("loaded:\n")
+
+
+def test_list_shows_every_config_and_prints_one_to_start_from(monkeypatch, capsys, tmp_path):
+    monkeypatch.setattr(sys, "argv", ["genicon", "list"])
+    main()
+    assert [line.split()[0] for line in capsys.readouterr().out.splitlines() if line[0] != " "] == [*shipped_configs()]
+    monkeypatch.setattr(sys, "argv", ["genicon", "list", "darcy"])
+    main()
+    (tmp_path / "mine.yaml").write_text(capsys.readouterr().out)
+    assert (
+        load_experiment(str(tmp_path / "mine.yaml")).settings() == load_experiment("darcy", {"name": "mine"}).settings()
+    )
+
+
+@pytest.mark.parametrize("name", ["darcy", "reaction_diffusion"])
+def test_a_preview_writes_only_its_picture(name, tmp_path, capsys):
+    assert COMMANDS["simulate"].main([name, "--preview", "--home", str(tmp_path)]) == 0
+    assert [str(path) for path in tmp_path.rglob("*.*")] == capsys.readouterr().out.split()

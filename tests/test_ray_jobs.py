@@ -10,7 +10,10 @@ import psutil
 import pytest
 import xarray
 
+from pipeline.config.loading import load_experiment
+from pipeline.stages.simulation import simulate
 from tests.helpers import ROOT
+from tests.test_user_function import CONFIG, SOLVER
 from tests.watching import User, end
 
 
@@ -73,6 +76,33 @@ def test_simulate_runs_as_a_submitted_job(user, address):
     assert stored.shape == (70, 100, 6, 100)
     assert stored.notnull().all()
     assert user.attempts_to_leave_loopback == []
+
+
+def test_a_file_beside_the_config_reaches_the_workers(user, address, tmp_path):
+    """The workers start in another folder, and the files are gone before they do. Some draws blow up."""
+    (tmp_path / "mine.yaml").write_text(CONFIG)
+    (tmp_path / "decay.py").write_text(SOLVER.replace("+ offset", "+ np.sqrt(offset - start[0])"))
+    (tmp_path / "formulas.py").write_text("import numpy\nfade = lambda z: numpy.exp(-z)\n")
+    (tmp_path / "spread.py").write_text(f"""
+import os
+from pipeline.config.loading import load_experiment
+from pipeline.runtime import spreading
+from pipeline.stages.simulation import simulate
+from pipeline.store import layout
+
+experiment = load_experiment("{tmp_path}/mine.yaml", {{"simulate.operators": 1000}})
+os.remove("{tmp_path}/decay.py"), os.remove("{tmp_path}/formulas.py")
+spreading.WORTH_RUNNING_RAY_SECONDS, layout.SHARD_BYTES = 0, 1
+simulate(experiment, "{tmp_path}/spread", None)
+""")
+    here = simulate(
+        load_experiment(str(tmp_path / "mine.yaml"), {"simulate.operators": 1000}), str(tmp_path / "here"), 1
+    )
+    submitted = user.run(f"ray job submit --address {address} -- python {tmp_path}/spread.py")
+    assert "Ray worker" in submitted.out
+    assert here.redraws().blew_up > 0
+    assert str(here.redraws()) in submitted.out
+    xarray.testing.assert_equal(xarray.open_zarr(tmp_path / "spread"), xarray.open_zarr(here.location))
 
 
 def test_an_http_address_submits_the_command_and_returns_its_status(user, address):

@@ -39,6 +39,10 @@ def test_an_operator_that_always_blows_up_is_replaced_whole(pairs):
     np.testing.assert_array_equal(block.replaced, drawn(risky("b", pairs=pairs))["a"] > 0.8)
 
 
+def test_a_solution_that_is_mostly_next_to_nothing_has_not_run_away():
+    assert not simulate_block(risky("where(b > 0.98, 5, 1e-17) - x"), 0).blew_up.any()
+
+
 def test_a_runaway_that_is_still_finite_is_redrawn_unless_accepted():
     runaway = "where(b > 0.98, 1e20, 1)"
     assert drawn(risky(runaway))["u"].max() < 3
@@ -76,5 +80,5 @@ def test_too_many_stop_the_run_before_anything_is_written_and_name_the_cause(tmp
 def test_a_share_just_past_the_limit_never_gives_a_complete_store(tmp_path):
     with pytest.raises(InputError, match="blew up"):
         simulate(risky("sqrt(0.94 - b)", 3000), str(tmp_path), 1)
-    assert Store.open(str(tmp_path)).completed_at() is None
+    assert not list(tmp_path.iterdir())
     assert simulate(risky("sqrt(0.94 - b)", 3000, max_redrawn=0.1), str(tmp_path), 1).redraws().share > 0.05

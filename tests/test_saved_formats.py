@@ -16,10 +16,10 @@ from pipeline.store.reading import Store
 from pipeline.training.loop import Rank
 from tests.helpers import ROOT, make_job, process_group
 
-ARCHIVES = ["format_1"]
+EXAMPLES = ["format_1/rig", "format_1/ring", "format_2/rig", "format_2/ring", "format_2/plane"]
 
 
-@pytest.fixture(params=[f"{archive}/{example}" for archive in ARCHIVES for example in ("rig", "ring")])
+@pytest.fixture(params=EXAMPLES)
 def saved(request, tmp_path):
     archive, example = request.param.split("/")
     shutil.unpack_archive(ROOT / "tests" / "saved" / f"{archive}.zip", tmp_path)
@@ -34,7 +34,7 @@ def expected(saved):
 def test_a_saved_store_opens_whole_and_keeps_its_identity(saved, expected):
     store = Store.open_complete(str(saved / "store.zarr"))
     assert store.identity == expected["identity"]
-    sums = {name: values.sum(dtype=float) for name, values in store.read(0, store.experiment.stored).items()}
+    sums = {name: np.nansum(values, dtype=float) for name, values in store.read(0, store.experiment.stored).items()}
     assert sums == pytest.approx(expected["sums"])
 
 

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from genicon_models import InputError
 from pipeline.config.loading import load_experiment
+from pipeline.equations.blocks import block_size
 from pipeline.stages.simulation import simulate
 from pipeline.store import layout
 from pipeline.store.reading import Store
@@ -66,6 +67,14 @@ def test_values_depend_on_neither_shard_size_nor_extension(tmp_path, poisson_sto
     xarray.testing.assert_equal(
         xarray.open_zarr(tmp_path), xarray.open_zarr(poisson_store.location).isel(operator=slice(300))
     )
+
+
+@pytest.mark.parametrize("name", ["darcy", "lotka_volterra", "reaction_diffusion", "viscous_burgers"])
+def test_values_do_not_depend_on_the_threads(tmp_path, name):
+    experiment = load_experiment(name, {"simulate.pairs": 16})
+    experiment = load_experiment(name, {"simulate.pairs": 16, "simulate.operators": 3 * block_size(experiment)})
+    one, several = (xarray.open_zarr(simulate(experiment, str(tmp_path / str(n)), n).location) for n in (1, 3))
+    xarray.testing.assert_equal(one, several)
 
 
 def test_asking_for_fewer_operators_drops_none(tmp_path):

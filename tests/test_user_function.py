@@ -60,10 +60,22 @@ def test_an_installed_function_is_found_by_its_import_path(config):
     np.testing.assert_allclose(found["u"][:, 0, -1], np.exp(-found["rate"]), rtol=1e-6)
 
 
+@pytest.mark.parametrize("function", ["decay.py:solve", "rig.parts.motion:solve", "rig/parts/alone.py:solve"])
+def test_a_package_beside_the_config_goes_along(config, tmp_path, function):
+    (parts := tmp_path / "rig" / "parts").mkdir(parents=True)
+    (parts / "alone.py").write_text("def solve(rate): return 2 * rate, 0")
+    (parts / "motion.py").write_text("from .alone import solve")
+    experiment = config("from rig.parts.motion import solve", function=function, returns={"u": [], "last": []})
+    store = simulate(experiment, str(tmp_path / "store"), 1)
+    found = drawn(load_experiment(f"{store.location}/config.yaml"))
+    np.testing.assert_array_equal(found["u"][:, 0], 2 * found["rate"])
+    assert load_experiment(f"{store.location}/config.yaml").data_settings() == experiment.data_settings()
+
+
 def test_random_functions_repeat_whichever_generator_they_use(config):
     solver = "import random, numpy\ndef solve(rng): return [rng.random(), numpy.random.rand(), random.random()], 0"
     experiment = config(solver, returns={"u": ["x"], "last": []})
-    first, again = drawn(experiment, 2)["u"], drawn(experiment, 2)["u"]
+    first, again = drawn(experiment, 20)["u"], drawn(experiment, 20)["u"]
     np.testing.assert_array_equal(first, again)
     assert len(np.unique(first)) > 0.999 * first.size
 
@@ -109,7 +121,9 @@ def test_checking_a_config_or_opening_its_store_runs_no_code(config, tmp_path):
 
 
 def test_an_overflow_is_redrawn(config):
-    found = drawn(config("import math\ndef solve(rate): return math.exp(400*rate)*0, 0", returns={"u": [], "last": []}))
+    found = drawn(
+        config("import math\ndef solve(rate): return math.exp(400*rate)*0, 0", returns={"u": [], "last": []}), 16
+    )
     assert 1.7 < found["rate"].max() < np.log(np.finfo(float).max) / 400
 
 

@@ -199,7 +199,7 @@ class PythonFunction(AnyEquation):
     batched: bool = Field(default=False, description="Whether it takes many instances at once, along a first axis.")
     digest: str | None = Field(default=None, description="Of the files' text. It is filled in when they are read.")
     # Never dumped, so that a user's source stays out of model cards, reports and MLflow.
-    files: dict[Annotated[str, Field(pattern=r"^\w[\w .-]*\.py$")], bytes] = Field(default={}, exclude=True)
+    files: dict[Annotated[str, Field(pattern=r"^(\w[^/\\]*/)*[^/\\]+\.py$")], bytes] = Field(default={}, exclude=True)
 
     def check(self, scope: Scope, grid: Grid) -> Solved:
         module, _, name = self.function.rpartition(":")

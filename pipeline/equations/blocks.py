@@ -24,6 +24,8 @@ from pipeline.equations.redraws import Redraws, name_culprits
 VALUES_PER_BLOCK = 2**18
 MAX_BLOCK = 256
 PAIR_REDRAWS = 8
+# Solutions in a block, where each is a call of a user's function, which may take seconds.
+CALLS_PER_BLOCK = 32
 # Marks a redraw's stream. It is no byte, so no variable's name can spell it.
 REDRAW = 256
 # A block is given up after this many operators in a row, none of which could be solved.
@@ -46,7 +48,12 @@ class Block:
 def block_size(experiment: Experiment) -> int:
     """Operators in a block: a power of two."""
     values = experiment.simulate.pairs * math.prod(axis.points for axis in experiment.grid.values())
-    return min(MAX_BLOCK, 2 ** max(0, int(math.log2(VALUES_PER_BLOCK / values))))
+    fitting = CALLS_PER_BLOCK / experiment.simulate.pairs if solves_singly(experiment) else MAX_BLOCK
+    return 2 ** max(0, int(math.log2(min(fitting, VALUES_PER_BLOCK / values))))
+
+
+def solves_singly(experiment: Experiment) -> bool:
+    return isinstance(experiment.equation, PythonFunction) and not experiment.equation.batched
 
 
 def is_thread_safe(experiment: Experiment) -> bool:
@@ -107,7 +114,7 @@ def _redraw_pairs(
     for again in range(PAIR_REDRAWS if experiment.operator else HOPELESS):
         if not failed.any():
             break
-        chosen = replace(tried.instances.only(failed), stream=(*tried.instances.stream, REDRAW + 1, again))
+        chosen = replace(tried.operators.only(failed), stream=(*tried.instances.stream, REDRAW + 1, again))
         retried = attempt(experiment, chosen, first.ceilings)
         for name, values in stored_arrays(experiment, retried).items():
             if name not in experiment.operator:

@@ -15,12 +15,13 @@ from pipeline.equations.solvers import solve
 
 MAX_REDRAWS = 1000
 LARGEST = float(np.finfo(np.float32).max)
-# A solution this many times the size of its block's median has run away, even if it is still finite.
+# A solution this many times the size of its block's median, and of 1, has run away even if it is still finite.
 RUNAWAY = 1e6
 
 
 @dataclass(frozen=True)
 class Attempt:
+    operators: Instances
     instances: Instances
     failed: Bool[np.ndarray, "operator pair"]
     ceilings: Mapping[str, float]
@@ -48,7 +49,7 @@ def attempt(problem: Problem, operators: Instances, ceilings: Mapping[str, float
     if failed.any():
         mask = failed.reshape(instances.shape())
         solutions = {name: np.where(mask, np.nan, solution) for name, solution in solutions.items()}
-    return Attempt(instances.knowing(solutions), failed, ceilings)
+    return Attempt(operators, instances.knowing(solutions), failed, ceilings)
 
 
 def stored_arrays(problem: Problem, tried: Attempt) -> dict[str, Float32[np.ndarray, "operator ..."]]:
@@ -97,4 +98,4 @@ def _size(value: Field, instances: Instances) -> Field:
 
 def _ceiling(sizes: Field) -> float:
     telling = sizes[(sizes > 0) & (sizes <= LARGEST)]
-    return min(LARGEST, RUNAWAY * float(np.median(telling))) if len(telling) else LARGEST
+    return min(LARGEST, RUNAWAY * max(1, float(np.median(telling)))) if len(telling) else LARGEST

@@ -18,7 +18,7 @@ from genicon_models.errors import InputError, suggest
 from pipeline.config.equations import PythonFunction
 from pipeline.equations.instances import Instances
 from pipeline.equations.priors import Field
-from pipeline.runtime.code_cache import cache_folder, import_cached
+from pipeline.runtime.code_cache import cache_folder, import_file, write_cached
 
 GENERATOR = "rng"
 # These mean that one instance has no solution. Any other error is a fault in the function.
@@ -50,17 +50,17 @@ def call_user_function(equation: PythonFunction, instances: Instances) -> dict[s
 @lru_cache(maxsize=1)
 def _load(reference: str, digest: str | None, files: tuple[tuple[str, bytes], ...]) -> Callable[..., Any]:
     module, _, name = reference.rpartition(":")
+    folder = cache_folder() / "solvers" / str(digest)
+    if files:
+        write_cached(folder, dict(files))
+        # Another solver's files may have the same names as this one's.
+        for loaded, imported in list(sys.modules.items()):
+            if str(folder.parent) in repr(getattr(imported, "__dict__", {}).get("__spec__")):
+                del sys.modules[loaded]
+        sys.path[:] = [str(folder), *(entry for entry in sys.path if not entry.startswith(str(folder.parent)))]
     try:
-        if files:
-            # Another solver's neighbours may have the same names as this one's.
-            for loaded, imported in list(sys.modules.items()):
-                if str(vars(imported).get("__file__")).startswith(str(cache_folder() / "solvers")):
-                    del sys.modules[loaded]
-            folder = cache_folder() / "solvers" / str(digest)
-            sys.path.insert(0, str(folder))
-            found = import_cached(f"genicon_solver_{digest}", folder, dict(files), module)
-        else:
-            found = importlib.import_module(module)
+        is_file = module.endswith(".py")
+        found = import_file(f"genicon_solver_{digest}", folder / module) if is_file else importlib.import_module(module)
     except (Exception, SystemExit) as error:
         mend = " Install it on every machine, or put it beside the config." if isinstance(error, ImportError) else ""
         raise InputError(f"importing {module} failed. {_describe(error)}{mend}") from None

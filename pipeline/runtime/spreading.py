@@ -5,7 +5,7 @@ import sys
 import time
 import uuid
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import islice
@@ -37,7 +37,7 @@ def spread(
     *,
     use_gpus: bool = False,
     threaded: bool = False,
-) -> Iterator[Result]:
+) -> Generator[Result, None, None]:
     """The results for `count` items, in order, with only a few in memory at a time.
 
     `build` runs once in each process that does work, and returns the function to apply. The first items are

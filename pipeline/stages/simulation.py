@@ -1,7 +1,7 @@
 """Stage one: simulate an experiment into a store."""
 
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
 
 import numpy as np
@@ -11,12 +11,15 @@ from pipeline.config.equations import PythonFunction
 from pipeline.config.experiment import Experiment
 from pipeline.equations.blocks import Block, is_thread_safe, one_blas_thread
 from pipeline.equations.redraws import Redraws
+from pipeline.runtime.cluster import is_connected
 from pipeline.runtime.console import Progress, counted, say, size_in_words
 from pipeline.runtime.home import filesystem, require_space
 from pipeline.runtime.spreading import spread
 from pipeline.stages.trial import require_few_redraws, try_out
 from pipeline.store.reading import DamagedShardError, Store
 from pipeline.store.writing import finish_store, plan_store, prepare_store, shard_writer
+
+DISPENSABLE_SECONDS = 60
 
 
 def simulate(experiment: Experiment, location: str, workers: int | None) -> Store:
@@ -37,19 +40,14 @@ def simulate(experiment: Experiment, location: str, workers: int | None) -> Stor
         say("The store exists. Its shards are checked, and only missing or damaged ones are simulated.")
 
     prepare_store(store)
-    started, simulated, redraws = time.monotonic(), 0, Redraws()
-    with Progress("Simulating", layout.shards) as progress, one_blas_thread():
-        results = spread(
-            partial(shard_writer, store),
-            range(layout.shards),
-            layout.shards,
-            workers,
-            threaded=is_thread_safe(experiment),
-        )
-        for done, (counts, is_new) in enumerate(results, start=1):
-            simulated, redraws = simulated + counts.solutions * is_new, redraws + counts
-            require_few_redraws(layout.experiment, redraws)
-            progress.show(done, f"{simulated / (time.monotonic() - started):,.0f} solutions a second")
+    started = time.monotonic()
+    try:
+        simulated, redraws = _write_shards(store, workers)
+    except InputError:
+        # The config needs mending, and a stub of its store would stand in the way. Ray may still be writing.
+        if not existing and time.monotonic() - started < DISPENSABLE_SECONDS and not is_connected():
+            files.rm(files.ls(path, detail=False), recursive=True)
+        raise
     finish_store(store, redraws)
     seconds = time.monotonic() - started
     say(
@@ -60,6 +58,20 @@ def simulate(experiment: Experiment, location: str, workers: int | None) -> Stor
     if redraws.blew_up:
         say(str(redraws))
     return store
+
+
+def _write_shards(store: Store, workers: int | None) -> tuple[int, Redraws]:
+    """Returns how many solutions had to be simulated, and the counts of the whole store."""
+    shards, started, simulated, redraws = store.layout.shards, time.monotonic(), 0, Redraws()
+    results = spread(
+        partial(shard_writer, store), range(shards), shards, workers, threaded=is_thread_safe(store.experiment)
+    )
+    with Progress("Simulating", shards) as progress, one_blas_thread(), closing(results):
+        for done, (counts, is_new) in enumerate(results, start=1):
+            simulated, redraws = simulated + counts.solutions * is_new, redraws + counts
+            require_few_redraws(store.experiment, redraws)
+            progress.show(done, f"{simulated / (time.monotonic() - started):,.0f} solutions a second")
+    return simulated, redraws
 
 
 def _require_same_values(existing: Store, first: Block) -> None:

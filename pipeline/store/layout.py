@@ -9,10 +9,12 @@ from jaxtyping import Int
 
 from genicon_models.errors import InputError
 from pipeline.config.experiment import Experiment
-from pipeline.equations.blocks import block_size
+from pipeline.equations.blocks import block_size, solves_singly
 
 FORMAT_VERSION = 2
 SHARD_BYTES = 16_000_000
+# A shard is also the unit of work, so a solver that may be slow gets small ones, up to this many.
+SINGLY_SOLVED_BLOCKS, SMALL_SHARDS = 128, 1000
 CHUNK_BYTES = 1_000_000
 MAX_OPERATOR_BYTES = 256_000_000
 SPLITS = ("train", "validation", "test")
@@ -41,7 +43,10 @@ class Layout:
                 f"{MAX_OPERATOR_BYTES / 1e6:.0f} MB. Use fewer pairs or grid points, and more operators."
             )
         block = block_size(experiment)
-        return cls(experiment, block * max(1, SHARD_BYTES // (each * block)))
+        blocks = max(1, SHARD_BYTES // (each * block))
+        if solves_singly(experiment):
+            blocks = min(blocks, max(SINGLY_SOLVED_BLOCKS, experiment.simulate.operators // (block * SMALL_SHARDS)))
+        return cls(experiment, block * blocks)
 
     @property
     def operators(self) -> int:

@@ -35,7 +35,7 @@ def plan_store(experiment: Experiment, location: str) -> Store:
     if changes := differences(existing.experiment.data_settings(), experiment.data_settings()):
         raise InputError(
             f"The store {location} was made from another config: {'; '.join(changes[:3])}. It is left as it is. "
-            "Give this one its own name with --set name=NEW, or its own place with --out."
+            "Give this one its own name with --set name=NEW, or its own place with --out; or delete that store."
         )
     # A finished store never shrinks, but an extension that was given up does not have to be finished.
     operators = max(experiment.simulate.operators, (read_json(f"{location}/{COMPLETE}") or {}).get("operators", 0))
@@ -58,6 +58,7 @@ def prepare_store(store: Store) -> None:
     files.pipe_file(f"{root}/config.yaml", text.getvalue())
     if isinstance(experiment.equation, PythonFunction):
         for name, source in experiment.equation.files.items():
+            files.makedirs(f"{root}/{name}".rpartition("/")[0], exist_ok=True)
             files.pipe_file(f"{root}/{name}", source)
 
     for name, axis in experiment.grid.items():

@@ -10,8 +10,17 @@ from pipeline.config.loading import load_experiment
 from pipeline.stages.simulation import simulate
 from tests.helpers import RIG, stored_pairs, train_here
 
-# Between them: one token and several, a ring and an interval, scalars, views and several tasks.
-EXAMPLES = {"rig": (str(RIG), {}, 1), "ring": ("conservation_laws", {"grid.x.points": 16}, 4)}
+# Between them: one token and several, a ring and an interval, scalars, views, several tasks, tiles,
+# point noise and gaps.
+EXAMPLES = {
+    "rig": (str(RIG), {}, 1),
+    "ring": ("conservation_laws", {"grid.x.points": 16}, 4),
+    "plane": (
+        "darcy",
+        {"grid.x.points": 6, "grid.y.points": 8, "observe": {"u": {"noise_per_point": 0.002, "points": 30}}},
+        4,
+    ),
+}
 
 
 def save_example(folder, conf, settings, patches):
@@ -28,7 +37,7 @@ def save_example(folder, conf, settings, patches):
         answers.append({"asked": asked, "mean": prediction.mean, "std": prediction.std})
     expected = {
         "identity": store.identity,
-        "sums": {name: values.sum(dtype=float) for name, values in store.read(0, experiment.stored).items()},
+        "sums": {name: np.nansum(values, dtype=float) for name, values in store.read(0, experiment.stored).items()},
         "training": training,
         "answers": answers,
     }

@@ -11,7 +11,7 @@ from pathlib import Path
 from types import ModuleType
 
 from pipeline.config.expressions import TRUTH_VALUED, Call, Node, parse
-from pipeline.runtime.code_cache import cache_folder, import_cached
+from pipeline.runtime.code_cache import cache_folder, import_file, write_cached
 
 _SCALAR_FORMS = {
     "add": "{} + {}",
@@ -85,7 +85,8 @@ def compile_kernel(
     # Numba does not notice edits to a callee in another file, so the solvers' text is part of the name.
     solvers = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
     name = f"genicon_kernel_{hashlib.sha256(source + solvers).hexdigest()[:20]}"
-    kernel = import_cached(name, cache_folder(), {f"{name}.py": source}, f"{name}.py").kernel
+    write_cached(cache_folder(), {f"{name}.py": source})
+    kernel = import_file(name, cache_folder() / f"{name}.py").kernel
     return lambda *arguments: kernel(arguments)
 
 
