@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy.integrate import solve_ivp
 from scipy.io import loadmat
+from scipy.optimize import brentq
 
 from pipeline.equations.kernels import balance
 from tests.equations import axis, orders, solved
@@ -87,3 +88,42 @@ def test_slow_diffusion_on_a_large_offset_is_not_rounded_away():
     found = evolve(axis(0, 1, 256, True), axis(0, 1, 2), "300 + 0.01*sin(2*pi*x)", flux=0, viscosity=0.05)
     exact = 0.01 * np.sin(2 * np.pi * found["x"]) * np.exp(-0.05 * 4 * np.pi**2)
     np.testing.assert_allclose(found["u"][0, 1] - 300, exact, atol=1e-6)
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_traffic_crosses_a_given_end_as_the_riemann_solution_says(side):
+    """Shocks whose characteristics point both ways are the hard ones."""
+    ends = {"left": {"slope": 0}, "right": {"slope": 0}, side: "outside"}
+    pair = dict.fromkeys(["inside", "outside"], "uniform(0, 1)")
+    found = evolve(axis(0, 1, 101), axis(0, 0.8, 3), "inside", "u*(1 - u)", 200, pair, **ends)
+    inside, outside = found["inside"], found["outside"]
+    behind, ahead = (outside, inside) if side == "left" else (inside, outside)
+    through = np.minimum(
+        np.minimum(behind, 0.5) * (1 - np.minimum(behind, 0.5)), np.maximum(ahead, 0.5) * (1 - np.maximum(ahead, 0.5))
+    )
+    gained = 0.4 * (through - inside * (1 - inside)) * (1 if side == "left" else -1)
+    # The point on the end stands for half a cell, which a slow shock has yet to cross.
+    np.testing.assert_allclose(0.01 * np.diff(found["u"][:, 1:].sum(axis=2))[:, 0], gained, atol=0.3 * 0.01)
+
+
+def test_an_end_that_cools_quickly_is_stable():
+    ends = {"left": {"slope": 0}, "right": {"slope": "-biot*(u - 300)"}}
+    found = evolve(axis(0, 1, 41), axis(0, 0.5, 3), 900, 0, 30, {"biot": "log_uniform(1, 2000)"}, viscosity=1, **ends)
+    roots = np.array([brentq(lambda z, biot=biot: z * np.tan(z) - biot, 0, 1.5707) for biot in found["biot"]])
+    centre = 300 + 600 * 4 * np.sin(roots) / (2 * roots + np.sin(2 * roots)) * np.exp(-0.5 * roots**2)
+    np.testing.assert_allclose(found["u"][:, -1, 0], centre, atol=0.5)
+
+
+def test_a_short_pulse_of_a_source_is_delivered():
+    found = evolve(
+        axis(0, 1, 8, True), axis(0, 2, 3), 0, count=9, pair={"on": "uniform(0, 1)"}, source="5*(on < t < on + 0.2)"
+    )
+    np.testing.assert_allclose(found["u"][:, -1], 1, rtol=0.01)
+
+
+def test_a_plume_does_not_depend_on_its_units():
+    ends = {"left": {"slope": 0}, "right": {"slope": 0}}
+    found = evolve(
+        axis(0, 1, 101), axis(0, 0.3, 2), "size*(0.1 < x < 0.4)", "u", 8, {"size": "log_uniform(1e-8, 1)"}, **ends
+    )
+    assert np.ptp(found["u"] / found["size"][:, None, None], axis=0).max() < 1e-3

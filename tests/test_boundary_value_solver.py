@@ -59,3 +59,30 @@ def test_damping_rescues_steps_that_overflow_and_matches_scipy():
     assert theirs.success
     ours = solution("u_xx - sinh(u) + 2e4", 0, {"slope": 0}, 2001)["u"][0]
     np.testing.assert_allclose(ours, theirs.sol(x)[0], atol=3e-3)
+
+
+@pytest.mark.parametrize("unit", [1e-8, 1, 1e8])
+def test_saturating_uptake_stays_on_the_near_side_of_its_pole_in_any_units(unit):
+    x = np.linspace(0, 1, 401)
+    theirs = solve_bvp(
+        lambda _, y: np.stack([y[1], 10 * y[0] / (0.02 + y[0])]),
+        lambda a, b: [a[1], b[0] - 1],
+        x,
+        np.zeros((2, 401)),
+        tol=1e-6,
+        max_nodes=10**5,
+    )
+    ours = solution("u_xx - 10*unit*u/(0.02*unit + u)", {"slope": 0}, "unit", 401, {"unit": unit})["u"][0]
+    assert ours.min() > 0
+    np.testing.assert_allclose(ours / unit, theirs.sol(x)[0], atol=1e-5)
+
+
+def test_a_source_far_above_the_end_values_is_not_lost_in_rounding():
+    found = solution("-u_xx - k", 1e-12, 0, pair={"k": 1e6})
+    np.testing.assert_allclose(found["u"][0], 5e5 * found["x"] * (1 - found["x"]), atol=1e-3)
+
+
+def test_a_layer_that_the_grid_cannot_hold_fails_rather_than_zigzags():
+    coarse, fine = (solution("0.002*u_xx - u_x", 1, 0, points) for points in (101, 2001))
+    assert np.isnan(coarse["u"]).all()
+    np.testing.assert_allclose(fine["u"][0], -np.expm1(500 * (fine["x"] - 1)), atol=3e-3)

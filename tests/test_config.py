@@ -1,3 +1,4 @@
+import math
 import re
 
 import pytest
@@ -68,6 +69,12 @@ def test_a_slip_names_its_key_and_mend(assignment, message):
         ("lotka_volterra", "equation.rates.prey=grwth", "equation.rates.prey: 'grwth' is not defined"),
         ("lotka_volterra", "equation.rates.prey=diff(harvest, t)", "diff() cannot be used here"),
         ("lotka_volterra", "equation.accept=max(prey)", "equation.accept: write a comparison"),
+        ("lotka_volterra", "equation.rates.prey=max(prey, 0)", "take maximum(a, b)"),
+        ("lotka_volterra", "equation.rates.prey=ln(prey)", "Did you mean 'log'?"),
+        ("lotka_volterra", "equation.rates.prey=lambda*prey", "'lambda' is a reserved word"),
+        ("lotka_volterra", "equation.initial={prey: uniform(0, 1)}", "put quotes around"),
+        ("lotka_volterra", "constants={T: 1}", "'T' is taken by 't'"),
+        ("lotka_volterra", "grid.t.to=2*growth", "arithmetic on numbers"),
         ("viscous_burgers", "grid.x.periodic=false", "give both `left` and `right`"),
         ("viscous_burgers", "equation.warm_up=0.1", "only for u_t + flux(u)_x = 0"),
         ("reaction_diffusion", "observe.u.points=[40, 200]", "within the 101 points"),
@@ -85,6 +92,11 @@ def test_a_slip_names_its_key_and_mend(assignment, message):
 def test_a_slip_in_any_kind_of_equation_is_named(name, assignment, message):
     with pytest.raises(InputError, match=re.escape(message)):
         load_experiment(name, dict([parse_override(assignment)]))
+
+
+def test_grids_and_constants_take_arithmetic():
+    experiment = load_experiment("poisson_noisy", {"grid.x.to": "2*pi", "constants.sigma": "10^-2"})
+    assert (experiment.grid["x"].end, experiment.constants["sigma"]) == (2 * math.pi, 0.01)
 
 
 def test_one_budget_replaces_the_other():

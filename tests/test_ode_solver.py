@@ -88,3 +88,10 @@ def test_a_solution_that_reaches_infinity_is_not_stepped_over(method):
 def test_unstable_fixed_steps_fail_though_they_stay_finite(settings):
     assert np.isnan(single(a=-40, **settings)[1]).all()
     assert single(a=8, **settings)[1][-1] > 300
+
+
+@pytest.mark.parametrize(("length", "settings"), [(0.1, {}), (0.001, {"max_step": 0.002})])
+def test_a_pulse_far_shorter_than_the_grids_spacing_is_delivered(length, settings):
+    equation = {"kind": "ode", "rates": {"u": "(on < t < on + length)/length"}, "initial": {"u": 0}, **settings}
+    found = solved({"t": axis(0, 24, 25)}, equation, 20, pair={"on": "uniform(0, 23)", "length": length})
+    np.testing.assert_allclose(found["u"][:, -1], 1, rtol=1e-4)

@@ -65,9 +65,10 @@ def test_the_count_is_exact_shown_and_kept_through_extension(tmp_path, monkeypat
     ("solution", "message"),
     [
         ("sqrt(0.7 - a)", r"allows 5%.\nAt fault: a above 0\.(69|7)\d* \(\d+% fail there, \d% elsewhere\)\. Narrow"),
-        ("sqrt(b - 0.2)", r"At fault: b up to 0\.(19|2)[^;]*$"),
+        ("sqrt(b - 0.2)", r"At fault: b up to 0\.(19|2)[^;]*\nThe solver found no finite"),
         ("sqrt(1 - abs(idle))", r"At fault: abs\(idle\) above [01]"),
         ("sqrt(1.3 - a - b)", r"At fault: [ab] above [^;]*; [ab] above [^;]*$"),
+        ("where(b > 0.8, 1e9, 1)", "a million times the usual size"),
         ("sqrt(-1 - b)", "no solution that is accepted.*One failed draw has a = "),
     ],
 )

@@ -135,6 +135,8 @@ def test_an_overflow_is_redrawn(config):
         ("def solve(:", "decay.py is not Python"),
         ("import not_installed", "line 1: ModuleNotFoundError.*Install it"),
         ("def solve(rate):\n  return {}['k']", r"decay.py, line 2: KeyError: 'k'. It was called with rate = 1\.\d"),
+        ("def solve(Rate=1): pass", "the config has 'rate'"),
+        ("def solve(): return 1/0", "raised at decay.py, line 1: ZeroDivisionError"),
         ("def solve(): pass", "must return u, last"),
         ("def solve(): return None, None", "real numbers of shape"),
         ("def solve(t, x): return t[:, None] * x, 0", r"shape \(11, 3\), but `returns` asks for \(3, 11\)"),

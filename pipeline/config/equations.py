@@ -46,6 +46,7 @@ class Ode(AnyEquation):
         default=None, ge=1, le=100_000, description="Equal steps between two grid points, in place of error control."
     )
     tolerance: float = Field(default=1e-6, ge=1e-12, le=1e-2, description="The relative error allowed in one step.")
+    max_step: PositiveFloat | None = Field(default=None, description="Set it below the length of a very short pulse.")
     interpolation: Literal["cubic", "linear", "hold"] = Field(
         default="cubic", description="How forcing functions run between grid points."
     )

@@ -3,9 +3,12 @@
 import ast
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import lru_cache, reduce
+from keyword import iskeyword
+from operator import add, mul, neg, pos, sub, truediv
+from typing import Any
 
 from genicon_models.errors import InputError, suggest
 
@@ -13,11 +16,12 @@ MAX_LENGTH = 2000
 MAX_DEPTH = 100
 
 # Each function's parameters. Pointwise ones are NumPy's functions of the same name, but for the last two.
-_ONE_ARGUMENT = "sin cos tan arctan sinh cosh tanh exp log sqrt abs sign softplus sigmoid"
+_ONE_ARGUMENT = "sin cos tan arctan sinh cosh tanh exp log sqrt abs sign floor softplus sigmoid"
 POINTWISE: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(_ONE_ARGUMENT.split(), ("value",)),
     "minimum": ("first", "second"),
     "maximum": ("first", "second"),
+    "mod": ("value", "period"),
     "where": ("condition", "then", "otherwise"),
 }
 REDUCTIONS = dict.fromkeys(["max", "min", "mean"], ("value",))
@@ -59,6 +63,13 @@ _OPERATORS: dict[type, str] = {
     ast.Not: "logical_not",
 }
 TRUTH_VALUED = {name for name in _OPERATORS.values() if name.startswith(("less", "greater", "logical"))}
+_ARITHMETIC: dict[str, Any] = {
+    **{"add": add, "subtract": sub, "multiply": mul, "divide": truediv},
+    **{"power": math.pow, "negative": neg, "positive": pos},
+    **{"sqrt": math.sqrt, "exp": math.exp, "log": math.log},
+}
+_GENTLE = {*_ARITHMETIC, "sin", "cos"} - {"exp"}
+_OTHER_NAMES = {"ln": "log", "atan": "arctan", "fabs": "abs", "if": "where", "heaviside": "where", "step": "where"}
 
 
 @dataclass(frozen=True)
@@ -84,9 +95,15 @@ def parse(text: str) -> Node:
     try:
         return _convert(ast.parse(plain, mode="eval").body, depth=0)
     except (SyntaxError, OverflowError, RecursionError):
-        raise InputError(
-            f"'{text}' is not an expression. Check its brackets, and write products with *, as in 2*x."
-        ) from None
+        raise InputError(f"'{text}' is not an expression. {_mend(text)}") from None
+
+
+def _mend(text: str) -> str:
+    if text.count("(") > text.count(")"):
+        return "Check its brackets. Inside { }, put quotes around an expression that has a comma."
+    if words := [word for word in re.findall(r"\w+", text) if iskeyword(word) and word not in ("and", "or", "not")]:
+        return f"'{words[0]}' is a reserved word. Choose another name, or for a condition use where()."
+    return "Check its brackets, and write products with *, as in 2*x."
 
 
 def walk(node: Node) -> Iterator[Node]:
@@ -106,6 +123,37 @@ def functions_in(node: Node) -> set[str]:
 
 def is_condition(node: Node) -> bool:
     return isinstance(node, Call) and node.function in TRUTH_VALUED
+
+
+def switches_with(name: str, node: Node) -> bool:
+    """Whether the expression may be a short pulse in `name`, which a sine or a polynomial cannot be."""
+    return any(
+        isinstance(part, Call) and part.function not in _GENTLE and name in names_in(part) for part in walk(node)
+    )
+
+
+def poles_in(node: Node, unknowns: Collection[str]) -> list[Node]:
+    """The denominators that depend on `unknowns`."""
+    calls = [part for part in walk(node) if isinstance(part, Call)]
+    found = [call.arguments[1] for call in calls if call.function == "divide"]
+    found += [
+        call.arguments[0]
+        for call in calls
+        if call.function == "power" and "negative" in functions_in(call.arguments[1])
+    ]
+    return [part for part in found if set(names_in(part)) & set(unknowns)]
+
+
+def number_of(node: Node) -> float:
+    """The value of an expression of numbers alone, such as 2*pi."""
+    if isinstance(node, float):
+        return node
+    if isinstance(node, str) or node.function not in _ARITHMETIC:
+        raise InputError("write a number here, or arithmetic on numbers and pi.")
+    try:
+        return _ARITHMETIC[node.function](*map(number_of, node.arguments))
+    except (ArithmeticError, ValueError) as error:
+        raise InputError(str(error)) from None
 
 
 def draws_each_point(node: Node) -> bool:
@@ -146,7 +194,10 @@ def _joined(function: str, parts: list[Node]) -> Node:
 
 def _function_call(function: str, call: ast.Call, depth: int) -> Node:
     if function not in FUNCTIONS:
-        raise InputError(f"there is no function '{function}'. {suggest(function, FUNCTIONS)}")
+        mend = suggest(_OTHER_NAMES.get(function, function), FUNCTIONS)
+        raise InputError(f"there is no function '{function}'. For a product, write {function}*(...). {mend}")
+    if function in ("max", "min") and len(call.args) == 2:
+        raise InputError(f"{function}() is over all points of one function. Of two values, take {function}imum(a, b).")
     if function == "choice" and call.args and not call.keywords:
         return Call(function, tuple(_convert(part, depth) for part in call.args))
     if function == "at":

@@ -5,7 +5,7 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from pipeline.config.sections import Section
+from pipeline.config.sections import Number, Section
 
 MAX_GRID_POINTS = 2048
 
@@ -13,8 +13,8 @@ MAX_GRID_POINTS = 2048
 class Axis(Section):
     """Evenly spaced points. A periodic axis leaves out its end, which is its start again."""
 
-    start: float = Field(alias="from")
-    end: float = Field(alias="to")
+    start: Number = Field(alias="from")
+    end: Number = Field(alias="to")
     points: int = Field(ge=2, le=MAX_GRID_POINTS)
     periodic: bool = False
 

@@ -92,7 +92,7 @@ def _parse_yaml(text: bytes | str, source: str) -> Any:
         cause = getattr(error, "problem", None) or "it is not UTF-8 or UTF-16 text"
         raise InputError(
             f"{source}{place}: not valid YAML: {cause}. Save as UTF-8, indent with spaces, give each key once, "
-            "and put quotes around an expression inside { }."
+            "and put quotes around an expression that is inside { } or starts with a minus and a space."
         ) from None
 
 

@@ -11,7 +11,7 @@ from pipeline.config.equations import Equation
 from pipeline.config.expressions import draws_each_point, is_condition, parse
 from pipeline.config.grid import Axis
 from pipeline.config.scope import Coordinates, Scope
-from pipeline.config.sections import Expression, Name, Section, expression_or
+from pipeline.config.sections import Expression, Name, Number, Section, expression_or
 
 
 class Prior(Section):
@@ -29,6 +29,12 @@ def _expand_shorthand(given: Any) -> Any:
 Priors = dict[Name, Annotated[Prior, BeforeValidator(_expand_shorthand, json_schema_input_type=Expression | Prior)]]
 
 
+def _expand_count(given: Any) -> Any:
+    if isinstance(given, list) and len(given) != 2:
+        raise ValueError("this is how many points to keep, N or [least, most]. For a fixed place, observe at(u, x=7).")
+    return (given, given) if isinstance(given, int) else given
+
+
 class Observation(Section):
     """How a variable is measured. The steps apply in the order of these keys."""
 
@@ -41,7 +47,7 @@ class Observation(Section):
     points: Annotated[
         tuple[PositiveInt, PositiveInt] | None,
         BeforeValidator(
-            lambda given: (given, given) if isinstance(given, int) else given,
+            _expand_count,
             json_schema_input_type=PositiveInt | tuple[PositiveInt, PositiveInt] | None,
         ),
     ] = Field(default=None, description="Keep this many random points, or a number from [least, most].")
@@ -59,7 +65,7 @@ class Stored(NamedTuple):
 
 class Problem(Section):
     grid: dict[Name, Axis] = Field(min_length=1, description="Each coordinate's points.")
-    constants: dict[Name, float] = Field(default={}, description="Numbers with names.")
+    constants: dict[Name, Number] = Field(default={}, description="Numbers with names.")
     operator: Priors = Field(default={}, description="Drawn once per operator. Models never see these.")
     pair: Priors = Field(default={}, description="Drawn for each pair.")
     equation: Equation

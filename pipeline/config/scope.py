@@ -27,8 +27,10 @@ class Scope:
         self.names: dict[str, Coordinates] = {name: (name,) for name in coordinates}
 
     def define(self, key: str, name: str, coordinates: Coordinates) -> None:
-        if name.casefold() in map(str.casefold, self.names):
-            raise InputError(f"{key}: the name '{name}' is taken (letter case aside). Choose another.")
+        for taken in self.names:
+            if taken.casefold() == name.casefold():
+                why = f" by '{taken}', since tables ignore letter case" if taken != name else ""
+                raise InputError(f"{key}: the name '{name}' is taken{why}. Choose another.")
         self.names[name] = tuple(known for known in self.coordinates if known in coordinates)
 
     def check(
@@ -45,11 +47,14 @@ class Scope:
         tree = parse(text)
         banned = {*(() if random else PRIORS), *((*REDUCTIONS, *CALCULUS) if pointwise else ())}
         if misplaced := sorted(functions_in(tree) & banned):
-            raise InputError(f"{key}: {misplaced[0]}() cannot be used here. Give it a name under `pair`.")
+            expand = " For the unknown, multiply out: (k u_x)_x is k*u_xx + dk*u_x." if misplaced[0] == "diff" else ""
+            raise InputError(f"{key}: {misplaced[0]}() cannot be used here. Give it a name under `pair`.{expand}")
         with blaming(key):
             found = self._varies_along(tree, {**self.names, **(local or {})})
         if within is not None and (extra := sorted(found - set(within))):
-            raise InputError(f"{key}: '{text}' varies with {extra[0]}, which it must not here.")
+            raise InputError(
+                f"{key}: '{text}' varies with {extra[0]}, which it must not here. Take its max, min or at()."
+            )
         return tuple(name for name in self.coordinates if name in found)
 
     def _varies_along(self, node: Node, names: Mapping[str, Coordinates]) -> set[str]:

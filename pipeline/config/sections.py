@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WrapValidator, model_validator
 
 from genicon_models.errors import suggest
-from pipeline.config.expressions import parse
+from pipeline.config.expressions import number_of, parse
 
 # Names that would collide with a column of the tables or a dimension of the stores.
 RESERVED = {
@@ -23,7 +23,9 @@ class Section(BaseModel):
         known = [field.alias or name for name, field in cls.model_fields.items()]
         for key in given if isinstance(given, dict) else ():
             if key not in known:
-                raise ValueError(f"unknown key '{key}'. {suggest(str(key), known)}")
+                cut_at_comma = str(key).count(")") > str(key).count("(")
+                mend = "Inside { }, put quotes around an expression that has a comma." if cut_at_comma else None
+                raise ValueError(f"unknown key '{key}'. {mend or suggest(str(key), known)}")
             # Pydantic would read `steps: true` as one step.
             if isinstance(given[key], bool) and getattr(cls.model_fields.get(key), "annotation", None) is not bool:
                 raise ValueError(f"'{key}' cannot be {str(given[key]).lower()}. Give it a value.")
@@ -60,8 +62,11 @@ def _parsed(text: str) -> str:
 
 
 def _usable(name: str) -> str:
-    if not name.isidentifier() or name.startswith("_") or name in RESERVED or _means(name) != name:
-        raise ValueError(f"'{name}' cannot be a name. Use letters, digits and _, and no reserved word.")
+    if not name.isidentifier() or name.startswith("_"):
+        raise ValueError(f"'{name}' cannot be a name. Use a letter, and then letters, digits and _.")
+    if name in RESERVED or (meant := _means(name)) != name:
+        mend = f"Write it as '{meant}', which looks alike." if name not in RESERVED and isinstance(meant, str) else None
+        raise ValueError(f"'{name}' cannot be a name. {mend or f'It is a reserved word; try {name}_.'}")
     return name
 
 
@@ -73,4 +78,10 @@ def _means(name: str) -> object:
 
 
 Expression = Annotated[str, BeforeValidator(_as_text, json_schema_input_type=str | float), AfterValidator(_parsed)]
+Number = Annotated[
+    float,
+    BeforeValidator(
+        lambda given: number_of(parse(given)) if isinstance(given, str) else given, json_schema_input_type=float | str
+    ),
+]
 Name = Annotated[str, AfterValidator(_usable)]

@@ -17,6 +17,14 @@ MAX_REDRAWS = 1000
 LARGEST = float(np.finfo(np.float32).max)
 # A solution this many times the size of its block's median, and of 1, has run away even if it is still finite.
 RUNAWAY = 1e6
+_HINTS = {
+    "ode": "If there is one: a stiff system needs `method: stiff`, and fixed steps more `substeps`; keep roots in "
+    "their domain, as in sqrt(maximum(h, 0)); and smooth a switch on an unknown, as in tanh(v/0.01) for sign(v).",
+    "boundary_value": "If there is one: it may have a layer that is too thin for the grid, or need a `guess` near it. "
+    "Check too that the residual has a second derivative.",
+    "conservation_law": "If there is one: it may need over a million steps a frame, or a shorter `time_step` or `cfl`.",
+    "elliptic": "The diffusion must be above 0 and the reaction 0 or more, at every point.",
+}
 
 
 @dataclass(frozen=True)
@@ -38,14 +46,21 @@ def attempt(problem: Problem, operators: Instances, ceilings: Mapping[str, float
     instances = _draw("pair", problem.pair, operators)
     with blaming("equation"):
         solutions = solve(problem.equation, instances)
-        failed = np.zeros(instances.count, bool)
         sizes = {name: _size(solution, instances) for name, solution in solutions.items()}
-        if problem.equation.accept:
-            failed |= _size(instances.knowing(solutions).evaluate(problem.equation.accept), instances) == 0
-            ceilings = dict.fromkeys(sizes, LARGEST)
-    ceilings = ceilings or {name: _ceiling(size) for name, size in sizes.items()}
-    for name, size in sizes.items():
-        failed |= ~(size <= ceilings[name])
+        failed = ~np.all([size <= LARGEST for size in sizes.values()], axis=0)
+        if failed.any():
+            instances.causes.add(
+                f"The solver found no finite solution. {_HINTS.get(problem.equation.kind, '')}".strip()
+            )
+        ceilings = ceilings or {name: _ceiling(size) for name, size in sizes.items()}
+        if accept := problem.equation.accept:
+            refused = _size(instances.knowing(solutions).evaluate(accept), instances) == 0
+        else:
+            refused = np.any([size > ceilings[name] for name, size in sizes.items()], axis=0)
+    if (refused & ~failed).any():
+        ran_away = "Some solutions were a million times the usual size; equation.accept can allow that."
+        instances.causes.add(f"Some solutions failed '{accept}'." if accept else ran_away)
+    failed = failed | refused
     if failed.any():
         mask = failed.reshape(instances.shape())
         solutions = {name: np.where(mask, np.nan, solution) for name, solution in solutions.items()}

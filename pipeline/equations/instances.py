@@ -25,6 +25,8 @@ class Instances:
     values: Mapping[str, Field] = field(default_factory=dict)
     seed: int = 0
     stream: tuple[int, ...] = ()
+    # Sentences on why some failed. The set is shared with all that is derived from these instances.
+    causes: set[str] = field(default_factory=set)
 
     @classmethod
     def on_grid(cls, count: tuple[int, int], grid: Grid, seed: int = 0, stream: tuple[int, ...] = ()) -> Self:

@@ -2,11 +2,14 @@
 
 import numpy as np
 
+from genicon_models.errors import InputError
 from pipeline.config.expressions import Call
 from pipeline.config.problem import Observation
 from pipeline.config.scope import Coordinates
 from pipeline.equations.instances import Instances
 from pipeline.equations.priors import Field
+
+MAX_RELATIVE_NOISE = 3
 
 
 def measure(name: str, how: Observation, coordinates: Coordinates, instances: Instances) -> Field:
@@ -15,6 +18,8 @@ def measure(name: str, how: Observation, coordinates: Coordinates, instances: In
     value = instances.evaluate(how.value or name, sampler)
     for noise, text in how.noises.items():
         std, over = instances.evaluate(text, sampler), () if noise == "noise_per_curve" else coordinates
+        if noise == "relative_noise" and np.any(std > MAX_RELATIVE_NOISE):
+            raise InputError(f"relative_noise is a share, up to {MAX_RELATIVE_NOISE}. For 10%, write 0.1.")
         error = sampler.draw(Call("normal", (), over), np.zeros(()), std)
         value = value * np.exp(error - std**2 / 2) if noise == "relative_noise" else value + error
     return value

@@ -14,12 +14,6 @@ from pipeline.runtime.console import counted
 
 STANDARD_ERRORS = 3
 MOST_NAMED = 3
-_HINTS = {
-    "ode": "If the system is stiff, use `method: stiff`; with fixed steps, raise `substeps`.",
-    "boundary_value": "If a solution exists, give Newton's method a `guess` near it.",
-    "conservation_law": "If `time_step` is set, it may be too long.",
-    "elliptic": "The diffusion must be above 0 and the reaction 0 or more, at every point.",
-}
 
 
 @dataclass(frozen=True)
@@ -44,7 +38,7 @@ class Redraws:
         whole = f", and {counted(self.replaced, 'operator')} with them" if self.replaced else ""
         return (
             f"{self.blew_up:,} of {self.solutions:,} draws ({100 * self.share:.2g}%) blew up and were redrawn{whole}. "
-            "The data follow the priors only where the equation has a solution."
+            "The data follow the priors only where the solution is finite and accepted."
         )
 
 
@@ -61,8 +55,8 @@ def name_culprits(problem: Problem, attempts: Sequence[Attempt]) -> str:
         first = failed.argmax()
         example = ", ".join(f"{name} = {values[first]:.4g}" for name, values in list(columns.items())[:12])
         found = f"No parameter stands out. One failed draw has {example or 'no parameters'}."
-    hint = _HINTS.get(problem.equation.kind, "")
-    return f"{found} Narrow the priors, or say what counts as a solution with equation.accept. {hint}".rstrip()
+    causes = sorted({cause for tried in attempts for cause in tried.instances.causes})[:MOST_NAMED]
+    return "\n".join([f"{found} Narrow the priors, or mend the cause:", *causes])
 
 
 def _summaries(problem: Problem, tried: Attempt) -> Iterator[tuple[str, Float[np.ndarray, " instance"]]]:

@@ -17,7 +17,7 @@ from pipeline.config.equations import (
     Slope,
     given_at,
 )
-from pipeline.config.expressions import names_in, parse
+from pipeline.config.expressions import Call, Node, names_in, parse, poles_in, switches_with
 from pipeline.equations.instances import Instances
 from pipeline.equations.kernels import balance, newton, ring, runge_kutta
 from pipeline.equations.kernels.compilation import compile_kernel
@@ -26,6 +26,9 @@ from pipeline.equations.user_function import call_user_function
 
 # Fixed steps are checked against shorter ones where a solution grows this much beyond its first few values.
 SUSPICIOUS_GROWTH = 1000
+# The fewest steps over the whole time, where a term may switch on and off: a long step would miss a short pulse.
+STEPS_FOR_PULSES = 1000
+FEWEST_STEPS_PER_FRAME = 8
 
 
 @singledispatch
@@ -66,14 +69,19 @@ def _integrate(equation: Ode, instances: Instances, substeps: int) -> Float[np.n
     scalars = [name for name in given if name not in forcings]
     states = np.empty((instances.count[0] * instances.count[1], len(rates), axis.points))
     states[..., 0] = _table(instances, [equation.initial[name] for name in equation.rates]).T
+    longest = (
+        equation.max_step / axis.spacing if equation.max_step else 1 / _fewest_steps(rates, equation.time, instances)
+    )
     degree = min({"hold": 0, "linear": 1, "cubic": 3}[equation.interpolation], axis.points - 1)
-    kernel = compile_kernel(runge_kutta, rates, tuple(equation.rates), (equation.time, *forcings, *scalars), "float64")
+    kernel = compile_kernel(
+        runge_kutta, tuple(map(parse, rates)), tuple(equation.rates), (equation.time, *forcings, *scalars), "float64"
+    )
     kernel(
         states,
         _table(instances, forcings, equation.time),
         _table(instances, scalars),
         runge_kutta.METHODS[equation.method],
-        (axis.start, axis.spacing, substeps, equation.tolerance, degree),
+        (axis.start, axis.spacing, substeps, min(1.0, longest), equation.tolerance, degree),
     )
     return states
 
@@ -90,7 +98,8 @@ def solve_boundary_value(equation: BoundaryValue, instances: Instances) -> dict[
     terms = (equation.residual, *(end.slope if isinstance(end, Slope) else "0" for end in ends))
     given = _names_given(terms, equation.derivatives)
     table = _table(instances, given, equation.space).reshape(len(given), solutions.size)
-    kernel = compile_kernel(newton, terms, tuple(equation.derivatives), given, "float64")
+    trees = (*map(parse, terms), _branch(parse(equation.residual), equation.derivatives))
+    kernel = compile_kernel(newton, trees, tuple(equation.derivatives), given, "float64")
     kernel(solutions, table, axis.spacing, tuple(isinstance(end, Slope) for end in ends))
     return {equation.unknown: instances.as_field(solutions, equation.space)}
 
@@ -111,7 +120,7 @@ def solve_conservation_law(
     frames[:, 0] = initial
 
     if on_ring:
-        kernel = compile_kernel(ring, terms[:1], (equation.unknown,), given, frames.dtype.name)
+        kernel = compile_kernel(ring, (parse(equation.flux),), (equation.unknown,), given, frames.dtype.name)
         table, waves = _table(instances, given).astype(frames.dtype), equation.wave_range or (np.inf, -np.inf)
         if equation.warm_up is not None:
             kernel(early := frames[:, :2].copy(), table, _at_least_zero(instances, equation.warm_up), waves, steps)
@@ -123,9 +132,10 @@ def solve_conservation_law(
         kinds = tuple(
             balance.SLOPE if isinstance(end, Slope) else balance.VALUE if end else balance.RING for end in ends
         )
+        fewest = max(FEWEST_STEPS_PER_FRAME, _fewest_steps(terms, equation.time, instances))
         viscosity = _at_least_zero(instances, equation.viscosity or "0")
-        kernel = compile_kernel(balance, terms, (equation.unknown,), given, "float64")
-        kernel(frames, table if in_time else table[:, :, None].copy(), viscosity, kinds, time.spacing, steps)
+        kernel = compile_kernel(balance, tuple(map(parse, terms)), (equation.unknown,), given, "float64")
+        kernel(frames, table if in_time else table[:, :, None].copy(), viscosity, kinds, (time.spacing, fewest), steps)
     return {equation.unknown: instances.as_field(frames, equation.time, equation.space)}
 
 
@@ -149,6 +159,20 @@ def solve_elliptic(equation: Elliptic, instances: Instances) -> dict[str, Field]
         diffusion, reaction, by_system(instances.evaluate(equation.source)), sides, (first, second)
     )
     return {equation.unknown: instances.as_field(solutions.reshape(-1, *solutions.shape[2:]), *equation.space)}
+
+
+def _fewest_steps(expressions: Sequence[str], time: str, instances: Instances) -> int:
+    """Between two grid points."""
+    pulsed = any(switches_with(time, parse(text)) for text in expressions)
+    return -(-STEPS_FOR_PULSES // (instances.grid[time].points - 1)) if pulsed else 1
+
+
+def _branch(residual: Node, unknowns: Sequence[str]) -> Node:
+    """A number whose binary digits say on which side of each of the residual's poles the solution is."""
+    number: Node = 0.0
+    for denominator in poles_in(residual, unknowns):
+        number = Call("add", (Call("multiply", (2.0, number)), Call("greater", (denominator, 0.0))))
+    return number
 
 
 def _names_given(expressions: Sequence[str], unknowns: Sequence[str]) -> tuple[str, ...]:

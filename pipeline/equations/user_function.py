@@ -37,13 +37,15 @@ def call_user_function(equation: PythonFunction, instances: Instances) -> dict[s
             try:
                 # Copies, since a solver may well step its initial state in place.
                 returned = function(**{name: _copied(value) for name, value in (shared | given).items()})
+                for name, value in _by_name(returned, equation).items():
+                    results[name][index] = _checked(name, value, results[name][index].shape)
             except (Exception, SystemExit) as error:
+                cause = str(error) if isinstance(error, InputError) else _describe(error)
                 if isinstance(error, BLOW_UPS) and not equation.batched:
+                    instances.causes.add(f"The function raised at {cause}")
                     continue
                 scalars = ", ".join(f"{name} = {value:.4g}" for name, value in given.items() if not value.ndim)
-                raise InputError(_describe(error) + (f" It was called with {scalars}." if scalars else "")) from None
-            for name, value in _by_name(returned, equation).items():
-                results[name][index] = _checked(name, value, results[name][index].shape)
+                raise InputError(cause + (f" It was called with {scalars}." if scalars else "")) from None
     return {name: instances.as_field(results[name], *over) for name, over in equation.returns.items()}
 
 
@@ -75,11 +77,15 @@ def _arguments(
 ) -> tuple[dict[str, Any], dict[str, Float[np.ndarray, "instance ..."]]]:
     """Those that are the same for all instances, and those that each has of its own."""
     wanted: list[str] = []
-    for name, parameter in inspect.signature(function).parameters.items():
+    for name, parameter in (parameters := inspect.signature(function).parameters).items():
         if parameter.kind is parameter.VAR_KEYWORD:
             wanted += instances.values
         elif name in instances.values or name == GENERATOR:
             wanted.append(name)
+        elif alike := [
+            known for known in instances.values if known.casefold() == name.casefold() and known not in parameters
+        ]:
+            raise InputError(f"the function takes '{name}', but the config has '{alike[0]}'. Spell them alike.")
         elif parameter.default is parameter.empty and parameter.kind is not parameter.VAR_POSITIONAL:
             raise InputError(f"the function takes '{name}', which the config lacks. {suggest(name, instances.values)}")
     shared: dict[str, Any] = {}
@@ -130,7 +136,10 @@ def _checked(name: str, value: Any, shape: tuple[int, ...]) -> Float[np.ndarray,
         raise InputError(f"the function must return real numbers of shape {shape} for {name}, not {value!r:.60}.")
     # One NaN is enough to say that there is no solution.
     if array.shape != shape and (array.ndim or np.isfinite(array)):
-        raise InputError(f"the function returned {name} with shape {array.shape}, but `returns` asks for {shape}.")
+        raise InputError(
+            f"the function returned {name} with shape {array.shape}, but `returns` asks for {shape}. "
+            "Where there is no solution, return NaN."
+        )
     return array
 
 

@@ -26,8 +26,10 @@ from pipeline.equations.kernels.weno import (
 
 ORDER = 2
 RING, VALUE, SLOPE = 0, 1, 2
-FEWEST_STEPS_PER_FRAME = 8
 SECANTS = 4
+RIEMANN_PROBES = 16
+# So small that the weights do not depend on the units of u.
+EPSILON = 1e-36
 
 # (u, given) -> the flux, the source, and what is given at the left and at the right end
 Terms = Callable[..., tuple[float, float, float, float]]
@@ -51,11 +53,56 @@ def _set_ends(
                         rise = 2 * ghost * spacing * wanted * np.sign(inward)
                         stage[end - ghost * inward] = stage[end + ghost * inward] - rise
                 else:
-                    # The lesser of two slopes continues a smooth solution, and leaves a jump at the end a jump.
-                    near, far = wanted - stage[end + inward], stage[end + inward] - stage[end + 2 * inward]
-                    rise = np.sign(near) * min(abs(near), abs(far)) if near * far > 0 else 0
+                    # The least nearby slope continues a smooth solution, but not a shock, which spans fewer cells.
+                    rise = wanted - stage[end + inward]
+                    for cell in range(1, 4):
+                        further = stage[end + cell * inward] - stage[end + (cell + 1) * inward]
+                        rise = np.sign(rise) * min(abs(rise), abs(further)) if rise * further > 0 else 0.0
                     for ghost in range(GHOSTS + 1):
                         stage[end - ghost * inward] = wanted + ghost * rise
+
+
+@njit(inline="always", **FAST)
+def _end_stiffness(
+    terms: Terms, gather: Callable[..., Any], given: Given, kinds: tuple[int, int], stage: Cells, lane: int
+) -> float:
+    """How steeply a given slope varies with u. An end that cools quickly needs short steps."""
+    steepest = 0.0
+    for side in range(2):
+        if kinds[side] == SLOPE:
+            end = lane + (GHOSTS * LANES if side == 0 else len(stage) - (GHOSTS + 1) * LANES)
+            known, nudge = gather(given, end - (GHOSTS - 1) * LANES), 1e-6 * abs(stage[end]) + 1e-9
+            rise = terms((stage[end] + nudge,), known)[2 + side] - terms((stage[end],), known)[2 + side]
+            steepest = max(steepest, abs(rise) / nudge)
+    return steepest
+
+
+@njit(inline="always", **FAST)
+def _godunov_at_ends(
+    terms: Terms,
+    gather: Callable[..., Any],
+    given: Given,
+    kinds: tuple[int, int],
+    stage: Cells,
+    faces: tuple[Cells, Cells],
+) -> None:
+    """Beside a given value, set both sides of the face to the state that the exact Riemann solution has there.
+
+    With Lax–Friedrichs alone, a shock that should enter can stay at the end for ever.
+    """
+    at_left, at_right = faces
+    for side in range(2):
+        for lane in range(LANES if kinds[side] == VALUE else 0):
+            face = lane + (LANES if side == 0 else len(at_left) - 3 * LANES)
+            end, outward = (face + (GHOSTS - 1) * LANES, -LANES) if side == 0 else (face + GHOSTS * LANES, LANES)
+            outer = 1.5 * stage[end] - 0.5 * stage[end + outward]
+            behind, ahead = (outer, at_left[face + LANES]) if side == 0 else (at_right[face], outer)
+            known, state, least = gather(given, face), behind, np.inf
+            for probe in range(RIEMANN_PROBES + 1):
+                value = behind + (ahead - behind) * probe / RIEMANN_PROBES
+                signed = terms((value,), known)[0] * np.sign(ahead - behind)
+                state, least = (value, signed) if signed < least else (state, least)
+            at_right[face] = at_left[face + LANES] = state
 
 
 @njit(inline="always", **FAST)
@@ -101,12 +148,12 @@ def solve(
         Float[np.ndarray, "name trajectory #frame cell"],
         Float[np.ndarray, " trajectory"],
         tuple[int, int],
-        float,
+        tuple[float, int],
         tuple[float, float, float],
     ],
 ) -> None:
     """Fill each trajectory from its first frame. What the table holds runs linearly from frame to frame."""
-    frames, table, viscosities, kinds, interval, (spacing, cfl, time_step) = arguments
+    frames, table, viscosities, kinds, (interval, fewest_steps), (spacing, cfl, time_step) = arguments
     real, count, cells = frames.dtype.type, len(frames), frames.shape[2]
     size, edge, in_time = cells * LANES, GHOSTS * LANES, table.shape[2] > 1
     faces, padded = size + LANES, size + 2 * LANES
@@ -154,20 +201,22 @@ def solve(
                 if phase == 0:
                     if done.min() > 1 - 1e-9:
                         break
-                    _survey(terms, gather, given, stage, interval / FEWEST_STEPS_PER_FRAME, waves, stiffness)
+                    _survey(terms, gather, given, stage, interval / fewest_steps, waves, stiffness)
                     _greatest(waves, fastest)
                     _greatest(stiffness, stiffest)
                     for lane in range(LANES):
                         speed[lane], left = SPEED_MARGIN * fastest[lane], 1 - done[lane]
-                        pace = ((speed[lane] + 2.2 * diffusion[lane]) / spacing + 4 * stiffest[lane]) / cfl
-                        needed = interval / time_step if time_step else max(interval * pace, FEWEST_STEPS_PER_FRAME)
+                        reach = 1 / spacing + _end_stiffness(terms, gather, given, kinds, stage, lane)
+                        pace = ((speed[lane] + 2.2 * diffusion[lane]) * reach + 4 * stiffest[lane]) / cfl
+                        needed = interval / time_step if time_step else max(interval * pace, fewest_steps)
                         if not needed <= MAX_STEPS_PER_FRAME:
                             needed, u[lane::LANES] = 1, np.nan
                         step[lane] = left / max(1, np.ceil(left * needed - 1e-6)) if left > 1e-9 else 0
                         ratio[lane] = step[lane] * interval / spacing
                     _tile(speed)
                     _tile(ratio)
-                reconstruct(stage, at_left, at_right)
+                reconstruct(stage, at_left, at_right, EPSILON)
+                _godunov_at_ends(terms, gather, given, kinds, stage, (at_left, at_right))
                 for i in range(faces):
                     behind, ahead = at_right[i], at_left[i + LANES]
                     both = terms((behind,), gather(given, i))[0] + terms((ahead,), gather(given, i + LANES))[0]

@@ -10,7 +10,7 @@ from functools import lru_cache
 from pathlib import Path
 from types import ModuleType
 
-from pipeline.config.expressions import TRUTH_VALUED, Call, Node, parse
+from pipeline.config.expressions import TRUTH_VALUED, Call, Node
 from pipeline.runtime.code_cache import cache_folder, import_file, write_cached
 
 _SCALAR_FORMS = {
@@ -63,7 +63,7 @@ def kernel(arguments):
 
 @lru_cache(maxsize=64)
 def compile_kernel(
-    solver: ModuleType, expressions: tuple[str, ...], unknowns: tuple[str, ...], given: tuple[str, ...], precision: str
+    solver: ModuleType, expressions: tuple[Node, ...], unknowns: tuple[str, ...], given: tuple[str, ...], precision: str
 ) -> Callable[..., None]:
     """`solver.solve`, to be called with its `arguments`.
 
@@ -73,7 +73,7 @@ def compile_kernel(
     slots = {name: f"unknown[{index}]" for index, name in enumerate(unknowns)}
     slots |= {name: f"given[{index}]" for index, name in enumerate(given)}
     lines: list[str] = []
-    results = [_emit(parse(text), slots, lines) for text in expressions]
+    results = [_emit(tree, slots, lines) for tree in expressions]
     # One type for all results, that of the unknown, so that a loop can index them.
     returned = "".join(f"type(unknown[0])({result}), " for result in results)
     source = _MODULE.format(

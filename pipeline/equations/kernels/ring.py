@@ -24,6 +24,7 @@ from pipeline.equations.kernels.weno import (
 
 ORDER = 5
 SPEED_PROBES = 101
+EPSILON = 1e-6
 
 
 @njit(inline="always", **FAST)
@@ -88,7 +89,7 @@ def solve(
                         ratio[lane::LANES] = intervals[trajectory] / steps[trajectory] / spacing if step == 0 else 0
                 for phase in range(4):
                     wrap_around(stage)
-                    reconstruct(stage, at_left, at_right)
+                    reconstruct(stage, at_left, at_right, EPSILON)
                     # The flux takes the place of a value that is no longer needed, which spares the cache.
                     for i in range(faces):
                         behind, ahead, known = at_right[i], at_left[i + LANES], gather(given, i)

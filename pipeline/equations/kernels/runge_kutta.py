@@ -125,16 +125,20 @@ def solve(
         Float[np.ndarray, "forcing instance point"],
         Float[np.ndarray, "scalar instance"],
         Method,
-        tuple[float, float, int, float, int],
+        tuple[float, float, int, float, float, int],
     ],
 ) -> None:
-    """Fill each instance from its first point. With `substeps` of 0, the tolerance chooses the steps.
+    """Fill each instance from its first point. With `substeps` of 0, the tolerance chooses steps up to `longest`.
 
     `rates` is given the time, then the forcing functions, then the scalars.
     """
-    states, forcings, scalars, (order, matrix, weights, nodes), (start, spacing, substeps, tolerance, degree) = (
-        arguments
-    )
+    (
+        states,
+        forcings,
+        scalars,
+        (order, matrix, weights, nodes),
+        (start, spacing, substeps, longest, tolerance, degree),
+    ) = arguments
     given, differences = np.zeros(1 + len(forcings) + len(scalars)), np.zeros((len(forcings), 4))
     # The length of a tuple is known to the compiler, which then unrolls the loops over unknowns.
     size, points = len(rates(np.zeros(states.shape[1]), given)), states.shape[2]
@@ -149,7 +153,7 @@ def solve(
             state[i] = states[instance, i, 0]
             largest[i] = abs(state[i])
         # Steps are shares of the spacing.
-        proposed, alive = 1 / max(substeps, 1), True
+        proposed, alive = 1 / substeps if substeps else longest, True
         for point in range(points - 1):
             first = max(0, min(point - degree // 3, points - 1 - degree))
             for row in range(len(forcings)):
@@ -202,14 +206,14 @@ def solve(
                         allowed = (2**order - 1) * tolerance * (abs(halves[i]) + FLOOR * largest[i]) + 1e-300
                         error = max(error, abs(halves[i] - whole[i]) / allowed) if finite else np.inf
                     # A step that was cut short by a grid point says nothing against a longer one.
-                    if error > 0.5 or (step == proposed and step < 1):
+                    if error > 0.5 or (step == proposed and step < longest):
                         change = 0.85 * max(error, 1e-9) ** (-1 / (order + 1))
-                        proposed = min(1.0, max(SHORTEST_STEP, step * min(4.0, max(0.2, change))))
+                        proposed = min(longest, max(SHORTEST_STEP, step * min(4.0, max(0.2, change))))
                     tries += 1
                 if error <= 1 or step <= SHORTEST_STEP:
                     done, alive = done + step, finite
                     for i in range(size):
                         state[i], largest[i] = halves[i], max(largest[i], abs(halves[i]))
-                alive &= tries < MAX_STEPS_PER_INTERVAL
+                alive &= tries < MAX_STEPS_PER_INTERVAL + 1 / longest
             for i in range(size):
                 states[instance, i, point + 1] = state[i] if alive else np.nan

@@ -26,7 +26,7 @@ def aligned_zeros(size: int, dtype: np.dtype) -> Cells:
 
 
 @njit(**FAST)
-def reconstruct(u: Cells, at_left: Cells, at_right: Cells) -> None:
+def reconstruct(u: Cells, at_left: Cells, at_right: Cells, epsilon: float) -> None:
     """The values at both faces of each cell; the first is the third cell of u."""
     real = u.dtype.type
     for i in range(len(at_left)):
@@ -35,9 +35,9 @@ def reconstruct(u: Cells, at_left: Cells, at_right: Cells) -> None:
         bend0, bend1, bend2 = d1 - d0, d2 - d1, d3 - d2
         slope0, slope1, slope2 = real(3) * d1 - d0, d1 + d2, real(3) * d2 - d3
         # Four times ε + β, for the stencils behind, across and ahead.
-        rough0 = real(4e-6) + real(13 / 3) * bend0 * bend0 + slope0 * slope0
-        rough1 = real(4e-6) + real(13 / 3) * bend1 * bend1 + slope1 * slope1
-        rough2 = real(4e-6) + real(13 / 3) * bend2 * bend2 + slope2 * slope2
+        rough0 = real(4 * epsilon) + real(13 / 3) * bend0 * bend0 + slope0 * slope0
+        rough1 = real(4 * epsilon) + real(13 / 3) * bend1 * bend1 + slope1 * slope1
+        rough2 = real(4 * epsilon) + real(13 / 3) * bend2 * bend2 + slope2 * slope2
         # Divisions bound this loop. Weights relative to the central one need three, where the usual need five.
         common = rough1 / (rough0 * rough2)
         root0, root2 = common * rough2, common * rough0
