@@ -11,7 +11,7 @@ demo: setup
 	$(BIN)/python -m pipeline.run poisson_noisy
 
 test: setup
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
 lint: setup
 	$(BIN)/ruff check .

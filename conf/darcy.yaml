@@ -23,3 +23,4 @@ tasks:
 
 simulate: {operators: 20000, pairs: 12}
 train: {minutes: 10}
+report: {operators: 250}

@@ -22,7 +22,7 @@ def followed(tmp_path_factory):
     user = User(tmp_path_factory.mktemp("tutorial"))
     (user.work / "spring.yaml").write_text(*blocks("yaml"))
     (user.work / "runs.csv").write_text(*blocks("csv"))
-    smaller = " --operators 2000 --steps 300 --set train.batch=32 --set train.depth=2 --workers 1"
+    smaller = " --operators 2000 --steps 300 --set train.batch=32 --set train.depth=2 --workers 2"
     return user, [user.run(line.strip() + smaller * line.startswith("genicon run")) for line in blocks("sh")]
 
 

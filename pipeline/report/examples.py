@@ -68,7 +68,7 @@ def _curves(example: Example, name: str) -> list[Panel]:
         _draw_distribution(example, name, np.zeros(1), axes)
 
     less_mean = partial(_draw_distribution, example, name, example.prediction[name].mean)
-    error: list[Panel] = [(name, "The same, less its mean", less_mean)] if example.posed.truth else []
+    error: list[Panel] = [(name, f"{name}, less its mean", less_mean)] if example.posed.truth else []
     return [(name, f"Predicted {name}", draw_answer), *error]
 
 
