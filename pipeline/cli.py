@@ -1,6 +1,7 @@
 """The `genicon` console script."""
 
 import argparse
+import io
 import sys
 import textwrap
 
@@ -47,5 +48,8 @@ def main() -> int:
     schema = verbs.add_parser("schema", help="Print the JSON Schema of a config, for editors.")
     schema.set_defaults(execute=lambda _: sys.stdout.write(schema_text()))
     arguments = parser.parse_args(sys.argv[1:] or ["--help"])
+    # What these print is meant to be saved as a file, whatever the terminal's encoding.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
     arguments.execute(arguments)
     return 0
