@@ -27,9 +27,14 @@ def list_configs(arguments: argparse.Namespace) -> None:
         sys.stdout.write(text.replace("$schema=schema.json", f"$schema={path.with_name('schema.json')}"))
         return
     width = max(map(len, shipped)) + 2
-    for name, path in shipped.items():
-        description = load_experiment(str(path)).description
-        print(textwrap.fill(description, 120, initial_indent=f"{name:{width}}", subsequent_indent=" " * width))
+    lines = [
+        textwrap.fill(
+            load_experiment(str(path)).description, 120, initial_indent=f"{name:{width}}", subsequent_indent=" " * width
+        )
+        + "\n"
+        for name, path in shipped.items()
+    ]
+    sys.stdout.write("".join(lines))
     say("To start a config from one of these: genicon list NAME > mine.yaml")
 
 
