@@ -2,8 +2,11 @@ import os
 
 import pytest
 import torch
+from filelock import FileLock
 from hypothesis import settings
 
+from genicon_models import load
+from genicon_models.folder import write_model
 from pipeline.config.loading import load_experiment
 from pipeline.stages.simulation import simulate
 from tests.helpers import RIG, train_here
@@ -43,8 +46,15 @@ def rig_store(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def poisson_model(poisson_store):
-    return train_here(poisson_store, steps=2200, batch=64, width=32, depth=2, learning_rate=1e-2)
+def poisson_model(poisson_store, tmp_path_factory):
+    """Trained once, even where several processes share the tests."""
+    base = tmp_path_factory.getbasetemp()
+    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "poisson_model"
+    with FileLock(f"{folder}.lock"):
+        if not folder.exists():
+            trained = train_here(poisson_store, steps=2200, batch=64, width=32, depth=2, learning_rate=1e-2)
+            write_model(folder, trained.model, {})
+    return load(folder)
 
 
 @pytest.fixture(scope="session")

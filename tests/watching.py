@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import platformdirs
 import psutil
 
 from tests.helpers import ROOT
@@ -41,6 +42,9 @@ class User:
                 if not name.startswith(("RAY_", "MLFLOW_", "GLOO_", "GENICON_", "PYTEST_", "CI"))
             },
             "HOME": str(self.home),
+            # Compiled solvers and fonts are shared with the other tests, and idle threads leave them the cores.
+            "XDG_CACHE_HOME": str(platformdirs.user_cache_path()),
+            "OMP_WAIT_POLICY": "PASSIVE",
             "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
             "PYTHONPATH": str(ROOT / "tests" / "loopback_guard"),
             "LOOPBACK_GUARD": str(self.guard),

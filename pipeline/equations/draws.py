@@ -94,7 +94,7 @@ def _draw_until(key: str, name: str, prior: Prior, instances: Instances) -> Fiel
     sampler = instances.sampler(key)
     drawn = instances.evaluate(prior.draw, sampler)
     for _ in range(MAX_REDRAWS):
-        _require_finite(np.abs(drawn) <= LARGEST, prior.draw)
+        _require_finite(_size(drawn, instances) <= LARGEST, prior.draw)
         if prior.until is None or (accepted := instances.knowing({name: drawn}).evaluate(prior.until)).all():
             return drawn
         drawn = np.where(accepted, drawn, instances.evaluate(prior.draw, sampler))
@@ -107,8 +107,9 @@ def _require_finite(finite: Bool[np.ndarray, "..."] | np.bool_, expression: str)
 
 
 def _size(value: Field, instances: Instances) -> Field:
-    """Each instance's largest absolute value; NaN if it has one."""
-    return np.broadcast_to(np.abs(value).max(axis=tuple(range(2, value.ndim))), instances.count)
+    """Each instance's Euclidean norm, which is quicker to take than its largest value; NaN if it has one."""
+    flat = value.reshape(*value.shape[:2], -1)
+    return np.broadcast_to(np.sqrt(np.einsum("...i,...i->...", flat, flat)), instances.count)
 
 
 def _ceiling(sizes: Field) -> float:

@@ -25,7 +25,7 @@ from pipeline.equations.priors import Field
 from pipeline.equations.user_function import call_user_function
 
 # Fixed steps are checked against shorter ones where a solution grows this much beyond its first few values.
-SUSPICIOUS_GROWTH = 1000
+SUSPICIOUS_GROWTH = 300
 # The fewest steps over the whole time, where a term may switch on and off: a long step would miss a short pulse.
 STEPS_FOR_PULSES = 1000
 FEWEST_STEPS_PER_FRAME = 8
@@ -48,13 +48,14 @@ def solve_closed_form(equation: ClosedForm, instances: Instances) -> dict[str, F
 
 
 @solve.register(Ode)
+@np.errstate(all="ignore")
 def solve_ode(equation: Ode, instances: Instances) -> dict[str, Field]:
     substeps = equation.substeps or int(equation.method == "euler")
     states = _integrate(equation, instances, substeps)
     if substeps:
         # An unstable step can give nonsense that is still finite.
-        sizes = np.abs(states)
-        grown = (sizes.max(axis=2) > SUSPICIOUS_GROWTH * sizes[..., :3].max(axis=2)).any(axis=1)
+        whole, early = (np.einsum("iup,iup->iu", part, part) for part in (states, states[..., :3]))
+        grown = (whole / states.shape[2] > SUSPICIOUS_GROWTH**2 * early / 3).any(axis=1)
         if grown.any():
             finer = _integrate(equation, instances.only(grown.reshape(instances.count)), 3 * substeps)
             agrees = np.abs(states[grown] - finer).max(axis=2) <= 0.9 * np.abs(finer).max(axis=2)

@@ -44,7 +44,7 @@ def spread(
     always done here, and their time decides about Ray. If the function is safe to call from several threads,
     `threaded` lets this process use more than one core.
     """
-    worth_seconds = WORTH_RUNNING_RAY_SECONDS if joins_a_cluster() or is_connected() else WORTH_RAY_SECONDS
+    worth_seconds = _worth_ray_seconds(workers, threaded)
     work, remaining, threads = build(), iter(items), _threads(workers, threaded)
     busy, done, wanted = 0.0, 0, False
     with ThreadPoolExecutor(threads) as pool:
@@ -66,7 +66,16 @@ def spread(
 def expected_seconds(work_seconds: float, count: int, workers: int | None, *, threaded: bool) -> float:
     """What `spread` would take on this machine, for `count` items that take that long on one core."""
     here, cores = work_seconds / min(count, _threads(workers, threaded)), min(count, _cores(workers))
-    return work_seconds / cores + RAY_START_SECONDS if here > WORTH_RAY_SECONDS and cores > 1 else here
+    return (
+        work_seconds / cores + RAY_START_SECONDS if here > _worth_ray_seconds(workers, threaded) and cores > 1 else here
+    )
+
+
+def _worth_ray_seconds(workers: int | None, threaded: bool) -> float:
+    if joins_a_cluster() or is_connected():
+        return WORTH_RUNNING_RAY_SECONDS
+    # Where threads already have every core, processes gain only what Python's lock costs.
+    return WORTH_RAY_SECONDS * (3 if _threads(workers, threaded) == _cores(workers) else 1)
 
 
 def _cores(workers: int | None) -> int:

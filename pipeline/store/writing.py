@@ -21,6 +21,7 @@ from pipeline.config.experiment import Experiment, differences
 from pipeline.equations.blocks import block_size, simulate_block
 from pipeline.equations.redraws import Redraws
 from pipeline.runtime.home import filesystem
+from pipeline.runtime.memory import reuse_freed_memory
 from pipeline.store.layout import FORMAT_VERSION, SPLITS, Layout, split_of
 from pipeline.store.reading import COMPLETE, DamagedShardError, Store, read_json
 
@@ -97,6 +98,7 @@ def consolidate(location: str) -> None:
 
 def shard_writer(store: Store) -> Callable[[int], tuple[Redraws, bool]]:
     """A function that makes sure of one shard. It returns the shard's counts, and whether it had to be simulated."""
+    reuse_freed_memory()
     return partial(_ensure_shard, store)
 
 

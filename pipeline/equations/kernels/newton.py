@@ -16,6 +16,7 @@ from pipeline.equations.kernels.options import FAST
 ORDER = 2
 PLAIN_ITERATIONS = 50
 DAMPED_ITERATIONS = 2000
+MOST_HALVINGS = 30
 TOLERANCE = 1e-8
 NUDGE = 1e-6
 # A zigzag of this share of the solution's range, where advection outruns the grid, is the scheme's and not real.
@@ -102,7 +103,7 @@ def solve(
     offset, share = np.zeros(2), np.zeros(2)
 
     for index in range(len(solutions)):
-        u, converged, damped, least_misfit, boost = solutions[index], False, False, np.inf, 1.0
+        u, converged, damped, least_misfit, boost, halvings = solutions[index], False, False, np.inf, 1.0, 0
         for i in range(points):
             guess[i], step[i] = u[i], 0
         for iteration in range(PLAIN_ITERATIONS + DAMPED_ITERATIONS):
@@ -139,8 +140,11 @@ def solve(
             if damped and (crossed or not misfit < least_misfit):
                 step *= 0.5
                 u -= step
+                halvings += 1
+                if halvings > MOST_HALVINGS:
+                    break
                 continue
-            least_misfit, moved = misfit, 0.0
+            least_misfit, moved, halvings = misfit, 0.0, 0
             _eliminate(system, step)
             for side in range(2):
                 if has_slope[side]:

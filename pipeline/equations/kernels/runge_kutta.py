@@ -146,6 +146,9 @@ def solve(
     base, value = np.zeros(size), np.zeros(size)
     slopes, augmented = np.zeros((len(weights), size)), np.zeros((size, 2 * size))
 
+    # One Euler step an interval needs nothing between the grid points, and is several times quicker without.
+    on_grid = substeps == 1 and len(weights) == 1
+
     for instance in range(len(states)):
         for row in range(len(scalars)):
             given[1 + len(forcings) + row] = scalars[row, instance]
@@ -154,7 +157,14 @@ def solve(
             largest[i] = abs(state[i])
         # Steps are shares of the spacing.
         proposed, alive = 1 / substeps if substeps else longest, True
-        for point in range(points - 1):
+        for point in range(points - 1 if on_grid else 0):
+            given[0] = start + point * spacing
+            for row in range(len(forcings)):
+                given[1 + row] = forcings[row, instance, point]
+            rate = rates(state, given)
+            for i in range(size):
+                states[instance, i, point + 1] = state[i] = state[i] + spacing * rate[i]
+        for point in range(0 if on_grid else points - 1):
             first = max(0, min(point - degree // 3, points - 1 - degree))
             for row in range(len(forcings)):
                 a, b = forcings[row, instance, first], forcings[row, instance, first + min(1, degree)]
