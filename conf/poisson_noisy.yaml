@@ -30,4 +30,4 @@ tasks:
   forward: {condition: [k], qoi: [u]}
 
 simulate: {operators: 40000, pairs: 16}
-train: {minutes: 3}
+train: {network: least_squares, minutes: 3}

@@ -24,3 +24,4 @@ tasks:
   forward: {condition: [k], qoi: [u]}
 
 simulate: {operators: 40000, pairs: 16}
+train: {network: least_squares, minutes: 10}

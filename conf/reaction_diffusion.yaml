@@ -28,3 +28,4 @@ tasks:
   forward: {condition: [u0, u1, a, c], qoi: [u]}
 
 simulate: {operators: 100000, pairs: 16}
+train: {network: least_squares, depth: 2, questions: 8, learning_rate: 0.01, minutes: 20}

@@ -42,6 +42,10 @@ def assign_designs(
     shape, asked = (prompts, demos + questions), (prompts, questions)
     with_gaps, together = random.random((2, prompts, 1)) < np.reshape([WITH_GAPS, 0.5], (2, 1, 1))
     common, begun = random.integers(WHOLE, DESIGNS, shape), random.integers(FIRST_BEGUN, FIRST_PARTIAL, asked)
+    # One instrument often measured all the demos, so that none makes up for what another lacks.
+    alike, whole_question = random.random((2, prompts, 1)) < 0.5
+    common[:, :demos] = np.where(alike, common[:, :1], common[:, :demos])
+    common[:, demos:] = np.where(alike, np.where(whole_question, WHOLE, common[:, :1]), common[:, demos:])
     half_finished, in_step = random.random((2, *asked)) < np.reshape([HALF_FINISHED, 0.6], (2, 1, 1))
     designs = {}
     for name, variable in spec.variables.items():

@@ -14,9 +14,8 @@ from torch import Tensor
 
 from genicon_models.batch import Batch, Readings
 from genicon_models.designs import assign_designs, draw_designs
-from genicon_models.head import OPERATOR_NOISE, noise_width
-from genicon_models.objectives import ENERGY_SAMPLES, Episode
-from genicon_models.spec import ModelSpec
+from genicon_models.model import Generated
+from genicon_models.spec import OPERATOR_NOISE, ModelSpec
 
 # A share of training steps.
 WITHOUT_DEMOS = 0.03
@@ -27,6 +26,35 @@ Pairs = dict[str, Float[np.ndarray, "prompt pair grid"]]
 PairSource = Callable[[int, int, str, int, int, np.random.Generator], Pairs]
 
 
+@dataclass(frozen=True)
+class Episode:
+    """A batch to learn from, with all that is random in a step.
+
+    `answers` are each predicted variable's values on its grid; NaN where not observed, or not asked.
+    """
+
+    batch: Batch
+    answers: dict[str, Float[Tensor, "prompt question _"]]
+    noise: Float[Tensor, "prompt question sample noise"]
+    point_noise: dict[str, Float[Tensor, "prompt question sample _"]]
+    # Uniform: where a gradient penalty is taken, between the true answer and the sample.
+    blend: Float[Tensor, "prompt question sample"]
+
+    def to(self, device: torch.device) -> "Episode":
+        answers, point_noise = (
+            {name: values.to(device, non_blocking=True) for name, values in part.items()}
+            for part in (self.answers, self.point_noise)
+        )
+        noise, blend = (part.to(device, non_blocking=True) for part in (self.noise, self.blend))
+        return Episode(self.batch.to(device), answers, noise, point_noise, blend)
+
+    def measured(self, name: str, generated: Generated) -> Float[Tensor, "prompt question sample grid"]:
+        """The samples' changes to their baseline, with the noise that measuring would add."""
+        if generated.scatter is None:
+            return generated.change
+        return generated.change + generated.scatter * self.point_noise[name]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Episodes:
     spec: ModelSpec
@@ -35,12 +63,15 @@ class Episodes:
     seed: int
     prompts_per_lane: int
     questions: int
+    samples: int
 
     def at(self, step: int, lanes: Sequence[int]) -> Episode:
         """The share of this step's global batch that lies in `lanes`."""
         shared = np.random.default_rng([self.seed, step, 0])
         demos = self._count_demos(shared)
-        pairs, designs, tasks, noise, scatter = zip(*(self._lane(step, lane, demos) for lane in lanes), strict=True)
+        drawn = zip(*(self._lane(step, lane, demos) for lane in lanes), strict=True)
+        pairs, designs, tasks, noise, scatter, blend = drawn
+        task = _joined(tasks)
         # Variables on one grid have one table of designs, so that they can be seen at the same points.
         shapes = dict.fromkeys(variable.shape for variable in self.spec.variables.values())
         tables = {shape: draw_designs(shape, shared) for shape in shapes}
@@ -51,10 +82,11 @@ class Episodes:
             if name in self.spec.predicted:
                 # A noisy point that is given would be its own answer, where a new measurement is meant.
                 given = seen[design[:, demos:]] & variable.noisy
-                answers[name] = values[:, demos:].masked_fill(given, torch.nan)
+                unasked = torch.tensor([name not in each.qoi for each in self.spec.tasks.values()])[task, None]
+                answers[name] = values[:, demos:].masked_fill(given | unasked, torch.nan)
             readings[name] = _readings(values, design, seen, steps * self.spreads[name])
         point_noise = {name: _joined([lane[name] for lane in scatter]) for name in self.spec.scattered}
-        return Episode(Batch(readings, _joined(tasks), demos), answers, _joined(noise), point_noise)
+        return Episode(Batch(readings, task, demos), answers, _joined(noise), point_noise, _joined(blend))
 
     def _count_demos(self, random: np.random.Generator) -> int:
         """One count for the whole step, so that no work goes into padding."""
@@ -69,21 +101,22 @@ class Episodes:
         Int[np.ndarray, "prompt question"],
         Float[np.ndarray, "prompt question sample noise"],
         dict[str, Float[np.ndarray, "prompt question sample _"]],
+        Float[np.ndarray, "prompt question sample"],
     ]:
         random = np.random.default_rng([self.seed, step, 1 + lane])
         task_index = (step + lane) % len(self.spec.tasks)
         task_name, task = list(self.spec.tasks.items())[task_index]
-        prompts, architecture = self.prompts_per_lane, self.spec.architecture
+        prompts = self.prompts_per_lane
         pairs = self.source(step, lane, task_name, prompts, demos + self.questions, random)
         designs = assign_designs(self.spec, task, prompts, demos, self.questions, random)
-        samples = (prompts, self.questions, ENERGY_SAMPLES if architecture.generative else 1)
-        noise = random.standard_normal((*samples, noise_width(architecture)), np.float32)
+        samples = (prompts, self.questions, self.samples)
+        noise = random.standard_normal((*samples, self.spec.noise_width), np.float32)
         noise[..., :OPERATOR_NOISE] = noise[:, :1, :, :OPERATOR_NOISE]
         scatter = {
             name: random.standard_normal((*samples, self.spec.variables[name].size), np.float32)
             for name in self.spec.scattered
         }
-        return pairs, designs, np.full(samples[:2], task_index), noise, scatter
+        return pairs, designs, np.full(samples[:2], task_index), noise, scatter, random.random(samples, np.float32)
 
 
 def _readings(

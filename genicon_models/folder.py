@@ -12,9 +12,10 @@ import safetensors.torch
 
 from genicon_models.errors import InputError
 from genicon_models.model import OperatorModel
+from genicon_models.networks.building import build_model
 from genicon_models.spec import ModelSpec
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 WEIGHTS = "model.safetensors"
 DESCRIPTION = "model.json"
 
@@ -40,7 +41,7 @@ def unpack_model(files: Mapping[str, bytes]) -> tuple[OperatorModel, dict[str, A
         raise ValueError(f"{WEIGHTS} fails its checksum")
     if version == 1:
         _migrate_format_1(description["spec"])
-    model = OperatorModel(ModelSpec.from_json(description["spec"]))
+    model = build_model(ModelSpec.from_json(description["spec"]))
     model.load_state_dict(safetensors.torch.load(files[WEIGHTS]))
     return model, description["card"]
 

@@ -3,3 +3,4 @@
 MAX_DEMOS = 256
 MAX_POINTS = 4096
 MAX_SAMPLES = 100_000
+MAX_TOKENS = 8192  # in a prompt of a network with a token for each point

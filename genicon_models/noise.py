@@ -7,8 +7,7 @@ import torch
 from jaxtyping import Float, Float64
 from torch import Tensor
 
-from genicon_models.head import OPERATOR_NOISE
-from genicon_models.spec import Points
+from genicon_models.spec import OPERATOR_NOISE, Points
 
 
 @lru_cache(maxsize=4)

@@ -1,33 +1,13 @@
-"""What training minimises. Errors are scaled so that a question's norm is its root mean square."""
-
-from dataclasses import dataclass
+"""The scores that training minimises. Errors are scaled so that a question's norm is its root mean square."""
 
 import torch
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 from torch import Tensor, nn
 
-from genicon_models.batch import Batch
+from genicon_models.episodes import Episode
 from genicon_models.model import OperatorModel
 
-ENERGY_SAMPLES = 4
 ENERGY_WEIGHT = 0.25
-
-
-@dataclass(frozen=True)
-class Episode:
-    """A batch to learn from. `answers` are each predicted variable's values on its grid; NaN where not observed."""
-
-    batch: Batch
-    answers: dict[str, Float[Tensor, "prompt question _"]]
-    noise: Float[Tensor, "prompt question sample noise"]
-    point_noise: dict[str, Float[Tensor, "prompt question sample _"]]
-
-    def to(self, device: torch.device) -> "Episode":
-        answers, point_noise = (
-            {name: values.to(device, non_blocking=True) for name, values in part.items()}
-            for part in (self.answers, self.point_noise)
-        )
-        return Episode(self.batch.to(device), answers, self.noise.to(device, non_blocking=True), point_noise)
 
 
 def squared_error(errors: Float[Tensor, "prompt question sample cell"]) -> Float[Tensor, " prompt"]:
@@ -71,26 +51,22 @@ def _differences(errors: Float[Tensor, "prompt question sample cell"]) -> Float[
 class Objective(nn.Module):
     """A model with its loss. This is the module that data parallelism wraps."""
 
-    is_qoi: Bool[Tensor, "task variable"]
-
     def __init__(self, model: OperatorModel, bfloat16: bool) -> None:
         super().__init__()
         self.model, self.in_bfloat16 = model, bfloat16
         self.score = sample_score if model.spec.architecture.generative else squared_error
-        is_qoi = [[name in task.qoi for name in model.spec.predicted] for task in model.spec.tasks.values()]
-        self.register_buffer("is_qoi", torch.tensor(is_qoi, device=model.device))
 
     def forward(self, episode: Episode) -> Float[Tensor, ""]:
-        batch = episode.batch
-        functions = self.model.generate(self.model.read(batch, self.in_bfloat16), episode.noise, self.in_bfloat16)
+        context = self.model.read(episode.batch, self.in_bfloat16)
         errors = []
-        for index, (name, generated) in enumerate(functions.items()):
-            wanted, change = (episode.answers[name] - generated.baseline).float(), generated.change
-            if generated.scatter is not None:
-                change = change + generated.scatter * episode.point_noise[name]
-            known = ~wanted.isnan() & self.is_qoi[batch.task, index, None]
-            weight = known / (
-                self.model.codecs[name].spread.float() * known.sum(dim=-1, keepdim=True).clamp_min(1).sqrt()
+        for name, generated in self.model.generate(context, episode.noise, self.in_bfloat16).items():
+            cells = slice(None, None, self.model.scored_stride(name))
+            wanted = (episode.answers[name] - generated.baseline)[..., cells].float()
+            known = ~wanted.isnan()
+            count = known.sum(dim=-1, keepdim=True).clamp_min(1)
+            weight = known / (self.model.unit_of_error(context, name).float() * count.sqrt())
+            errors.append(
+                (episode.measured(name, generated)[..., cells] - wanted.nan_to_num()[:, :, None]) * weight[:, :, None]
             )
-            errors.append((change - wanted.nan_to_num()[:, :, None]) * weight[:, :, None])
-        return self.score(torch.cat(errors, dim=-1) if len(errors) > 1 else errors[0]).mean()
+        score = self.score(torch.cat(errors, dim=-1) if len(errors) > 1 else errors[0]).mean()
+        return score + self.model.own_loss(context, episode.answers)

@@ -1,13 +1,14 @@
 """The answer to one question."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
-from jaxtyping import Float64
+from jaxtyping import Bool, Float64
 
 from genicon_models.errors import InputError, suggest
+from genicon_models.mode import mode_weights
 from genicon_models.spec import Points
 
 
@@ -24,6 +25,8 @@ class Prediction:
     reason: str = ""
     # The same samples before the noise of each point was added; None where there is no such noise.
     noise_free: Float64[np.ndarray, "sample cell"] | None = None
+    # What this was cut from. The mode is that of all variables together.
+    whole: "Prediction | None" = field(default=None, repr=False)
 
     @property
     def points(self) -> dict[str, Float64[np.ndarray, "..."]]:
@@ -37,7 +40,26 @@ class Prediction:
 
     @cached_property
     def mean(self) -> Float64[np.ndarray, " cell"]:
-        return (self.samples if self.noise_free is None else self.noise_free).mean(axis=0)
+        return self.smooth.mean(axis=0)
+
+    @cached_property
+    def mode(self) -> Float64[np.ndarray, " cell"]:
+        """The likeliest answer as a whole, less any noise at its points. With one even peak it is the mean."""
+        return (self.whole or self)._mode_weights @ self.smooth
+
+    @cached_property
+    def _mode_weights(self) -> Float64[np.ndarray, " sample"]:
+        # Each variable counts in its own spread, so that its units do not matter.
+        parts = [self[name].smooth for name in self.at]
+        return mode_weights(
+            np.hstack([part / (part.var(axis=0).mean() ** 0.5 or 1) for part in parts])
+            if len(parts) > 1
+            else self.smooth
+        )
+
+    @property
+    def smooth(self) -> Float64[np.ndarray, "sample cell"]:
+        return self.samples if self.noise_free is None else self.noise_free
 
     @cached_property
     def std(self) -> Float64[np.ndarray, " cell"]:
@@ -64,6 +86,8 @@ class Prediction:
         if len(self.at) == 1:
             return self
         start = sum(len(points) for points in list(self.at.values())[: list(self.at).index(name)])
-        cells = slice(start, start + len(self.at[name]))
+        return self.cut(slice(start, start + len(self.at[name])), {name: self.at[name]})
+
+    def cut(self, cells: slice | Bool[np.ndarray, " cell"], at: dict[str, Points]) -> "Prediction":
         noise_free = None if self.noise_free is None else self.noise_free[:, cells]
-        return Prediction(self.samples[:, cells], {name: self.at[name]}, self.reason, noise_free)
+        return Prediction(self.samples[:, cells], at, self.reason, noise_free, self.whole or self)

@@ -10,7 +10,6 @@ from torch import Tensor
 
 from genicon_models.collation import SAMPLE_BUDGET, Asked, Part, batches, collate
 from genicon_models.errors import InputError
-from genicon_models.head import noise_width
 from genicon_models.limits import MAX_SAMPLES
 from genicon_models.model import OperatorModel
 from genicon_models.noise import point_noise, question_noise
@@ -73,13 +72,13 @@ class Predictor:
 
     @torch.inference_mode()
     def _answer_batch(self, parts: Sequence[Part], samples: int, seed: int) -> dict[tuple[int, int], Prediction]:
-        model, architecture = self.model, self.spec.architecture
+        model = self.model
         context = model.read(collate(self.spec, model.spreads, parts).to(model.device))
-        width = noise_width(architecture)
+        width = self.spec.noise_width
         noise = torch.stack([question_noise(samples, width, seed, asked.key) for part in parts for asked in part.asked])
         noise = noise.unflatten(0, (len(parts), -1)).to(model.device)
         # Slices small enough for the head's activations to stay in cache.
-        per_slice = max(1, SAMPLE_BUDGET // (8 * context.tokens.shape[:3].numel()))
+        per_slice = max(1, SAMPLE_BUDGET // (8 * model.tokens_per_sample(context.batch)))
         slices = [model.generate(context, some) for some in noise.split(per_slice, dim=2)]
         functions = {
             name: torch.cat([some[name].change for some in slices], dim=2) + first.baseline[:, :, None]

@@ -3,13 +3,22 @@
 import math
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from jaxtyping import Bool, Float64
 
 # A column for each of a variable's coordinates. A scalar has one point, and no column.
 Points = Float64[np.ndarray, "point axis"]
+Network = Literal["compact", "least_squares", "decoder", "encoder_decoder"]
+
+# η is laid out as [per operator | per pair | per patch of the pair]. The first part is shared by all
+# questions of a prompt.
+OPERATOR_NOISE = 8
+PAIR_NOISE = 8
+PATCH_NOISE = 4
+# With a token for each point, η is instead this many tokens of this many numbers.
+NOISE_TOKENS = (8, 32)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,6 +98,11 @@ class Architecture:
     max_demos: int
     # Where patches tile two coordinates: how many lie along each.
     tiling: dict[str, int] = field(default_factory=dict)
+    network: Network = "compact"
+
+    @property
+    def token_per_point(self) -> bool:
+        return self.network in ("decoder", "encoder_decoder")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,6 +123,21 @@ class ModelSpec:
     def scattered(self) -> list[str]:
         """The predicted variables whose samples have noise at each point."""
         return [name for name in self.predicted if self.variables[name].noisy and self.architecture.generative]
+
+    @property
+    def noise_width(self) -> int:
+        """The length of η. The least-squares network needs a number for each coefficient that it solves for."""
+        architecture = self.architecture
+        if not architecture.generative:
+            return 0
+        if architecture.token_per_point:
+            return math.prod(NOISE_TOKENS)
+        solved = sum(self.ranks[name] for name in self.predicted) * (architecture.network == "least_squares")
+        return OPERATOR_NOISE + max(PAIR_NOISE, solved) + PATCH_NOISE * architecture.patches
+
+    @property
+    def periodic(self) -> bool:
+        return all(variable.periodic for variable in self.variables.values() if variable.axes)
 
     @property
     def coordinates(self) -> list[str]:

@@ -1,29 +1,41 @@
-"""One optimisation step."""
+"""One optimisation step, and the schedules of its learning rate."""
+
+import math
 
 import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from genicon_models.objectives import Episode
+from genicon_models.episodes import Episode
 
 WARM_UP_STEPS = 50
-MAX_GRADIENT_NORM = 1.0
+WARM_UP_SHARE = 0.01
 
 
-def learning_rate(peak: float, step: int, progress: float) -> float:
-    """A short warm-up, then a straight line to zero at the end of the budget."""
-    return peak * min(1.0, (step + 1) / WARM_UP_STEPS) * (1 - progress)
+def power_decay(step: int, progress: float, power: float) -> float:
+    """A share of the peak rate: a short warm-up, then down to zero at the end of the budget."""
+    return min(1.0, (step + 1) / WARM_UP_STEPS) * (1 - progress) ** power
+
+
+def cosine_decay(step: int, progress: float) -> float:
+    """The schedule of the paper's Table 4."""
+    if progress < WARM_UP_SHARE:
+        return progress / WARM_UP_SHARE
+    return 0.5 + 0.5 * math.cos(math.pi * (progress - WARM_UP_SHARE) / (1 - WARM_UP_SHARE))
 
 
 def take_step(
-    objective: nn.Module, optimiser: torch.optim.Optimizer, episode: Episode, rate: float, weight: float = 1.0
+    objective: nn.Module, optimiser: torch.optim.Optimizer, episode: Episode, rate: float, longest: float, weight: float
 ) -> Float[Tensor, ""]:
-    """Returns the loss. Workers' gradients are averaged, so one with a larger share needs a `weight` above 1."""
+    """Returns the loss. The gradient is clipped to the norm `longest`.
+
+    Workers' gradients are averaged, so one with a larger share needs a `weight` above 1.
+    """
     for group in optimiser.param_groups:
         group["lr"] = rate
     optimiser.zero_grad()
     loss = objective(episode) * weight
     loss.backward()
-    nn.utils.clip_grad_norm_(objective.parameters(), MAX_GRADIENT_NORM, foreach=True)
+    nn.utils.clip_grad_norm_(objective.parameters(), longest, foreach=True)
     optimiser.step()
     return loss.detach()

@@ -12,7 +12,7 @@ from pipeline.runtime.home import Home, lasting
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--model", help="NAME, models:/NAME@champion, models:/NAME/3 or a folder (default: the name trained last)")
+    add("--model", help="NAME, models:/NAME/3, pretrained:NAME or a folder (default: the name trained last)")
     source = parser.add_mutually_exclusive_group()
     source.add_argument("--prompts", metavar="TABLE", help="a CSV, Excel or Parquet table of demos and questions")
     source.add_argument("--data", metavar="STORE", help="ask about its held-out operators (default: the model's store)")
@@ -38,7 +38,7 @@ def execute(arguments: argparse.Namespace) -> None:
     settings = report_settings(model.predictor.card.get("config", {}), changes)
 
     from pipeline.sampling.jobs import Options
-    from pipeline.stages.sampling import fresh_folder, from_store, from_table, sample
+    from pipeline.stages.sampling import fresh_folder, from_store, from_table, own_store, sample
 
     options = Options(
         samples=settings.samples, seed=settings.seed, keep_samples=arguments.keep_samples, exceed=arguments.exceed
@@ -46,7 +46,8 @@ def execute(arguments: argparse.Namespace) -> None:
     if arguments.prompts:
         assignment = from_table(model, arguments.prompts, arguments.task, arguments.at, options)
     else:
-        assignment = from_store(model, arguments.data, arguments.task, settings.operators, options)
+        data = arguments.data or own_store(model, home, settings.operators, arguments.workers)
+        assignment = from_store(model, data, arguments.task, settings.operators, options)
     location = lasting(arguments.out) if arguments.out else fresh_folder(home, model)
     print(sample(model, assignment, location, arguments.workers), flush=True)
     if not arguments.prompts:

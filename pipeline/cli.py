@@ -2,10 +2,12 @@
 
 import argparse
 import io
+import json
 import sys
 import textwrap
 
-from pipeline import batch_sample, run, simulate, train
+from genicon_models.shipped import PREFIX, shipped_models
+from pipeline import batch_sample, reproduce, run, simulate, train
 from pipeline.config.loading import load_experiment, shipped_configs
 from pipeline.config.schema import schema_text
 from pipeline.runtime.console import say
@@ -15,6 +17,7 @@ COMMANDS = {
     "simulate": simulate.COMMAND,
     "train": train.COMMAND,
     "batch-sample": batch_sample.COMMAND,
+    "reproduce": reproduce.COMMAND,
 }
 
 
@@ -38,6 +41,22 @@ def list_configs(arguments: argparse.Namespace) -> None:
     say("To start a config from one of these: genicon list NAME > mine.yaml")
 
 
+def list_models(arguments: argparse.Namespace) -> None:
+    cards = {
+        name: json.loads((folder / "model.json").read_bytes())["card"] for name, folder in shipped_models().items()
+    }
+    if arguments.name:
+        sys.stdout.write(json.dumps(cards[arguments.name], indent=1, ensure_ascii=False) + "\n")
+        return
+    lines = []
+    for name, card in cards.items():
+        tasks = [card["config"]["tasks"][task] for task in card["validation"]]
+        mappings = "; ".join(f"{', '.join(task['condition'])} → {', '.join(task['qoi'])}" for task in tasks)
+        lines.append(f"{PREFIX}{name:{max(map(len, cards)) + 2}}{mappings}\n")
+    sys.stdout.write("".join(lines))
+    say("For a model's card: genicon models NAME")
+
+
 def main() -> int:
     if sys.argv[1:] and (verb := sys.argv[1]) in COMMANDS:
         return COMMANDS[verb].main(sys.argv[2:], f"genicon {verb}")
@@ -50,6 +69,11 @@ def main() -> int:
     listing = verbs.add_parser("list", help="Show the shipped configs, or print one.")
     listing.add_argument("name", nargs="?", choices=shipped_configs(), metavar="NAME", help="print this config")
     listing.set_defaults(execute=list_configs)
+    models = verbs.add_parser("models", help="Show the shipped models, or print one's card.")
+    models.add_argument(
+        "name", nargs="?", type=lambda name: name.removeprefix(PREFIX), choices=shipped_models(), metavar="NAME"
+    )
+    models.set_defaults(execute=list_models)
     schema = verbs.add_parser("schema", help="Print the JSON Schema of a config, for editors.")
     schema.set_defaults(execute=lambda _: sys.stdout.write(schema_text()))
     arguments = parser.parse_args(sys.argv[1:] or ["--help"])

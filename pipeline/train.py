@@ -17,7 +17,12 @@ def add_training_arguments(parser: argparse.ArgumentParser) -> None:
     add("--model", choices=["genicon", "icon"], help="genicon samples the answer (default); icon gives its mean")
     add("--task", metavar="NAME", help="learn only this task (default: all of the config's)")
     add("--name", help="the name to register (default: the config's)")
-    add("--device", choices=["auto", "cpu", "cuda"], default="auto", help="default: GPUs where there are any")
+    add_device_argument(parser)
+
+
+def add_device_argument(parser: argparse.ArgumentParser) -> None:
+    choices = ["auto", "cpu", "cuda"]
+    parser.add_argument("--device", choices=choices, default="auto", help="default: GPUs where there are any")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -10,10 +10,12 @@ import pytest
 import torch
 import torch.distributed as dist
 
-from genicon_models.folder import pack_model
-from genicon_models.model import OperatorModel
+from genicon_models.episodes import Episodes
+from genicon_models.folder import pack_model, unpack_model
+from genicon_models.networks.building import untrained_model
 from genicon_models.predictor import Predictor
 from pipeline.config.experiment import Training
+from pipeline.store.streaming import ShardStream
 from pipeline.store.views import Views
 from pipeline.training.job import Job
 from pipeline.training.loop import Rank
@@ -35,8 +37,22 @@ def make_job(store, **settings):
     views = [Views(store.experiment, list(store.experiment.tasks))]
     components = survey([store], views)
     plan = make_plan(Training(**settings), ONE_CPU, views, components)
-    model = OperatorModel.untrained(views[0].variables, views[0].tasks, plan.architecture, components, plan.seed)
+    model = untrained_model(views[0].variables, views[0].tasks, plan.architecture, components, plan.seed)
     return Job(plan=plan, stores=[store], views=views, untrained=pack_model(model, {}))
+
+
+def episodes_of(job):
+    model, plan = unpack_model(job.untrained)[0], job.plan
+    stream = ShardStream(job.stores, job.views, lanes=plan.lanes, prompts_per_lane=plan.prompts_per_lane, seed=0)
+    return model, Episodes(
+        spec=model.spec,
+        spreads=model.spreads,
+        source=stream,
+        seed=0,
+        prompts_per_lane=plan.prompts_per_lane,
+        questions=plan.questions,
+        samples=plan.samples,
+    )
 
 
 @contextmanager
@@ -71,6 +87,10 @@ def stored_pairs(store, task, count, row=0, seed=0):
         }
         for pair in range(count)
     ]
+
+
+def flat(tensors):
+    return torch.cat([tensor.detach().flatten() for tensor in tensors])
 
 
 def poisson_table(store, prompts=("bar7",), demos=3, questions=1):

@@ -3,13 +3,9 @@ import pytest
 import scoringrules
 import torch
 
-from genicon_models.designs import HALF_FINISHED, UNSEEN
-from genicon_models.episodes import Episodes
-from genicon_models.folder import unpack_model
-from genicon_models.head import OPERATOR_NOISE
-from genicon_models.objectives import Objective, crps, energy_score, sample_score, squared_error
-from pipeline.store.streaming import ShardStream
-from tests.helpers import make_job
+from genicon_models.objectives import crps, energy_score, sample_score, squared_error
+from genicon_models.spec import OPERATOR_NOISE
+from tests.helpers import episodes_of, make_job
 
 
 def test_the_scores_of_one_question_are_the_fair_estimators():
@@ -33,41 +29,6 @@ def test_the_true_law_is_preferred_even_to_one_with_the_right_marginals(score):
 def test_squared_error_is_least_at_the_mean_and_not_the_median():
     truths = torch.tensor([0.0, 0.0, 3.0]).view(3, 1, 1, 1)
     assert squared_error(1 - truths).mean() < min(squared_error(guess - truths).mean() for guess in (0, 0.9, 1.1))
-
-
-def episodes_of(job):
-    model, plan = unpack_model(job.untrained)[0], job.plan
-    stream = ShardStream(job.stores, job.views, lanes=plan.lanes, prompts_per_lane=plan.prompts_per_lane, seed=0)
-    return model, Episodes(
-        spec=model.spec,
-        spreads=model.spreads,
-        source=stream,
-        seed=0,
-        prompts_per_lane=plan.prompts_per_lane,
-        questions=plan.questions,
-    )
-
-
-@pytest.mark.parametrize("kind", ["genicon", "icon"])
-@pytest.mark.parametrize("store", ["poisson_store", "shock_store", "rig_store"])
-def test_every_weight_gets_a_gradient_and_bfloat16_gives_nearly_the_same_loss(request, store, kind):
-    model, episodes = episodes_of(make_job(request.getfixturevalue(store), model=kind, batch=8, width=32, depth=2))
-    episode = next(found for step in range(9) if (found := episodes.at(step, range(8))).batch.demos)
-    loss = Objective(model, bfloat16=False)(episode)
-    loss.backward()
-    assert [name for name, weights in model.named_parameters() if not weights.grad.any()] == []
-    assert Objective(model, bfloat16=True)(episode).item() == pytest.approx(loss.item(), rel=0.01)
-
-
-def test_unseen_values_do_not_reach_the_model(poisson_store):
-    model, episodes = episodes_of(make_job(poisson_store, batch=64, width=32, depth=2))
-    episode = episodes.at(1, range(8))
-    before = model.read(episode.batch).tokens
-    for readings in episode.batch.readings.values():
-        readings.values[~readings.seen[readings.design]] += 7
-    begun = episode.batch.readings["u"].design[:, episode.batch.demos :] != UNSEEN
-    assert begun.float().mean().item() == pytest.approx(HALF_FINISHED, abs=0.06)
-    torch.testing.assert_close(model.read(episode.batch).tokens, before, atol=0, rtol=0)
 
 
 def test_questions_share_only_the_operators_noise(poisson_store):

@@ -12,7 +12,6 @@ from hypothesis import strategies as st
 
 from genicon_models import InputError, load
 from genicon_models.folder import write_model
-from genicon_models.head import noise_width
 from genicon_models.prediction import Prediction
 from genicon_models.prompts import Prompt, Question, as_pair
 from tests.helpers import stored_pairs
@@ -52,7 +51,7 @@ def test_samples_grow_no_faster_than_their_noise(request, name):
     model = request.getfixturevalue(name).model
     architecture, random = model.spec.architecture, torch.Generator().manual_seed(0)
     context = torch.randn(8, architecture.patches, architecture.width, generator=random)
-    noise = torch.randn(8, 64, noise_width(architecture), generator=random)
+    noise = torch.randn(8, 64, model.spec.noise_width, generator=random)
     with torch.no_grad():
         far, twice_as_far = (model.head(context, scale * noise).norm() for scale in (100, 200))
     assert twice_as_far < 2.1 * far

@@ -1,6 +1,6 @@
 import json
 import shutil
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -70,7 +70,7 @@ def test_finished_and_unfinished_trainings_are_still_found(saved, recipe, run):
     """By the hashes that the release of that format gave them."""
     store = Store.open_complete(str(saved / "store.zarr"))
     lesson = Lesson.of(store.experiment, [store])
-    settings = lesson.run_settings(asdict(make_job(store, steps=5).plan))
+    settings = lesson.run_settings(make_job(store, steps=5).plan.settings())
     settings["data"][0]["location"] = "/stores/saved.zarr"
     assert (lesson.recipe, fingerprint([lesson.name, settings])) == (recipe, run)
 

@@ -1,86 +1,101 @@
 import math
 from dataclasses import replace
+from itertools import product
 
 import pytest
 import torch
 import torch.multiprocessing
 
 from benchmarks.poisson_posterior import compare
-from genicon_models.folder import unpack_model
 from pipeline.runtime.cluster import Capacity
 from pipeline.runtime.commands import StageFailedError
 from pipeline.training import loop
 from pipeline.training.loop import Rank
 from pipeline.training.plan import fit_workers
-from tests.helpers import make_job, process_group, train_here
+from tests.helpers import flat, make_job, process_group, train_here
 
 CPU = torch.device("cpu")
 SMALL = {"batch": 16, "width": 32, "depth": 2}
 
 
-def flat(tensors):
-    return torch.cat([tensor.detach().flatten() for tensor in tensors])
+METHODS = {
+    "compact": {},
+    "least_squares": {"network": "least_squares"},
+    "compact_kl": {"objective": "kl"},
+    "decoder_kl": {"network": "decoder", "objective": "kl", "batch": 4, "depth": 1, "demos": 1, "questions": 1},
+    "encoder_decoder": {"network": "encoder_decoder", "model": "icon", "batch": 4, "depth": 1, "demos": 1},
+}
 
 
-def train_as_rank(rank, world, job, folder):
+def all_weights(rank):
+    return [weights for learner in rank.learners for weights in learner.loss.parameters()]
+
+
+def train_as_rank(rank, world, jobs, folder):
     torch.set_num_threads(1)
+    budgets = {"first": {"steps": 1}, "later": {"steps": 6}, "timed": {"steps": None, "minutes": 0.01}}
     with process_group(folder, rank, world):
         results = {}
-        for name, budget in {
-            "first": {"steps": 1},
-            "later": {"steps": 6},
-            "timed": {"steps": None, "minutes": 0.01},
-        }.items():
+        for (method, job), (name, budget) in product(jobs.items(), budgets.items()):
             worker = Rank(replace(job, plan=replace(job.plan, **budget)), CPU)
+            start = flat(all_weights(worker))
             worker.train(lambda tick: None, lambda: None)
-            parameters = list(worker.model.parameters())
-            results[name] = {
-                "weights": flat(parameters),
-                "gradient": flat(p.grad for p in parameters),
+            results[method, name] = {
+                "start": start,
+                "weights": flat(all_weights(worker)),
+                "gradient": flat(weights.grad for weights in all_weights(worker)),
                 "tick": vars(worker.tick),
             }
         torch.save(results, folder / f"{rank}.pt")
 
 
 @pytest.fixture(scope="module")
-def by_world(poisson_store, tmp_path_factory):
-    job, results = make_job(poisson_store, **SMALL), {"start": None}
+def jobs(poisson_store):
+    return {method: make_job(poisson_store, steps=30, **SMALL | settings) for method, settings in METHODS.items()}
+
+
+@pytest.fixture(scope="module")
+def by_world(jobs, tmp_path_factory):
+    results = {}
     for world in (1, 2, 3):
         folder = tmp_path_factory.mktemp("ranks")
-        torch.multiprocessing.spawn(train_as_rank, (world, job, folder), nprocs=world)
+        torch.multiprocessing.spawn(train_as_rank, (world, jobs, folder), nprocs=world)
         results[world] = [torch.load(folder / f"{rank}.pt") for rank in range(world)]
-    return results | {"start": flat(unpack_model(job.untrained)[0].parameters())}
+    return results
 
 
+@pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("world", [2, 3])
-def test_several_workers_take_the_same_step_as_one(by_world, world):
-    one, several = by_world[1][0], by_world[world][0]
-    torch.testing.assert_close(several["first"]["gradient"], one["first"]["gradient"], atol=1e-7, rtol=1e-4)
-    assert several["later"]["tick"]["loss"] == pytest.approx(one["later"]["tick"]["loss"], rel=1e-4)
-    moved = one["later"]["weights"] - by_world["start"]
-    assert (several["later"]["weights"] - one["later"]["weights"]).norm() < 0.01 * moved.norm()
+def test_several_workers_take_the_same_step_as_one(by_world, world, method):
+    one, several = (by_world[count][0][method, "first"] for count in (1, world))
+    torch.testing.assert_close(several["gradient"], one["gradient"], atol=1e-7, rtol=1e-4)
+    one, several = (by_world[count][0][method, "later"] for count in (1, world))
+    assert several["tick"]["loss"] == pytest.approx(one["tick"]["loss"], rel=1e-4)
+    assert (several["weights"] - one["weights"]).norm() < 0.01 * (one["weights"] - one["start"]).norm()
 
 
+@pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("world", [2, 3])
 @pytest.mark.parametrize("budget", ["later", "timed"])
-def test_ranks_stop_together_with_equal_weights(by_world, world, budget):
-    first, *others = (rank[budget] for rank in by_world[world])
+def test_ranks_stop_together_with_equal_weights(by_world, world, budget, method):
+    first, *others = (rank[method, budget] for rank in by_world[world])
     for other in others:
         assert other["tick"] == first["tick"]
         assert torch.equal(other["weights"], first["weights"])
 
 
-def test_resuming_gives_the_weights_of_an_unbroken_run(poisson_store, tmp_path, monkeypatch):
+@pytest.mark.parametrize("method", METHODS)
+def test_resuming_gives_the_weights_of_an_unbroken_run(jobs, method, tmp_path, monkeypatch):
     monkeypatch.setattr(loop, "TICK_SECONDS", 0)
     monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
-    job = make_job(poisson_store, steps=30, **SMALL)
+    job = jobs[method]
     with process_group(tmp_path):
         unbroken = Rank(job, CPU)
         unbroken.train(lambda tick: None, lambda: unbroken.tick.step == 13 and unbroken.save(tmp_path / "saved"))
         resumed = Rank(job, CPU, tmp_path / "saved")
         assert resumed.tick.step == 13
         resumed.train(lambda tick: None, lambda: None)
-    torch.testing.assert_close(flat(resumed.model.parameters()), flat(unbroken.model.parameters()))
+    torch.testing.assert_close(flat(all_weights(resumed)), flat(all_weights(unbroken)))
 
 
 def test_a_loss_that_is_not_finite_stops_before_any_checkpoint(poisson_store, tmp_path):

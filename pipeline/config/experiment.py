@@ -61,6 +61,11 @@ class Training(Section):
     """What is left unset follows the device and the data."""
 
     model: Literal["genicon", "icon"] = "genicon"
+    network: Literal["compact", "least_squares", "decoder", "encoder_decoder"] = omissible(
+        "compact", "The last two are the paper's, with a token for each point."
+    )
+    objective: Literal["score", "kl"] = omissible("score", "kl is the paper's adversarial objective, for GenICON.")
+    lipschitz: PositiveFloat | None = omissible(None, "The critic's Lipschitz constant under objective: kl.")
     minutes: PositiveFloat | None = None
     steps: PositiveInt | None = None
     batch: int | None = Field(default=None, ge=1, le=65_536)
@@ -77,6 +82,20 @@ class Training(Section):
     def _one_budget(self) -> Self:
         if self.minutes and self.steps:
             raise ValueError("give `minutes` or `steps`, not both.")
+        return self
+
+    @model_validator(mode="after")
+    def _choices_agree(self) -> Self:
+        if self.objective == "kl" and self.model == "icon":
+            raise ValueError("the kl objective trains a sampler. For ICON, set `objective` to score.")
+        if self.lipschitz and self.objective != "kl":
+            raise ValueError(
+                "`lipschitz` belongs to the adversarial objective. Set `objective` to kl, or leave it out."
+            )
+        if (self.patches or 1) > 1 and self.network != "compact":
+            raise ValueError(
+                f"the {self.network} network has no patches. Leave `patches` out, or set `network` to compact."
+            )
         return self
 
 

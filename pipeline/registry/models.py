@@ -10,6 +10,7 @@ from genicon_models import load
 from genicon_models.errors import InputError, suggest
 from genicon_models.folder import DESCRIPTION
 from genicon_models.predictor import Predictor
+from genicon_models.shipped import PREFIX, shipped_models
 from pipeline.runtime.home import Home, absolute, filesystem, is_remote
 
 CHAMPION = "champion"
@@ -23,13 +24,11 @@ class FoundModel:
 
 
 def find_model(reference: str | None, home: Home) -> FoundModel:
-    """A model folder, NAME, models:/NAME@ALIAS or models:/NAME/VERSION. None is the name trained last."""
+    """A folder, NAME, models:/NAME@ALIAS, models:/NAME/VERSION or pretrained:NAME. None is the name trained last."""
     if reference is None:
         return _from_registry(home, None, None, None)
-    if reference.startswith("pretrained:"):
-        raise InputError(
-            f"{reference}: this release ships no trained models. Train one: {home.command('run', 'poisson_noisy')}"
-        )
+    if reference.startswith(PREFIX):
+        return FoundModel(reference, load(reference))
     if is_remote(reference):
         files, path = filesystem(reference)
         with tempfile.TemporaryDirectory() as copy:
@@ -53,6 +52,8 @@ def champion_of(client: Any, name: str) -> Any:
 def _from_registry(home: Home, name: str | None, alias: str | None, version: str | None) -> FoundModel:
     unknown = f"There is no model {f'named {name!r} ' if name else ''}in {home.root}."
     train_one = f"Train one: {home.command('run', 'poisson_noisy')}"
+    if name in shipped_models():
+        unknown += f" The one that comes with genicon is {PREFIX}{name}."
     if home.tracking_uri.startswith("sqlite:///") and not Path(home.tracking_uri.removeprefix("sqlite:///")).exists():
         raise InputError(f"{unknown} {train_one}")
 

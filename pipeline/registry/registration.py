@@ -1,6 +1,7 @@
 """A trained model into the registry."""
 
 import importlib.metadata
+import shutil
 import tempfile
 import warnings
 from collections.abc import Mapping
@@ -12,10 +13,10 @@ import mlflow
 from mlflow.models import ModelSignature
 from mlflow.types import ParamSchema, ParamSpec
 
-import genicon_models
 from genicon_models.folder import write_model
 from genicon_models.model import OperatorModel
 from genicon_models.predictor import DEFAULT_SAMPLES
+from genicon_models.shipped import FOLDER
 from pipeline.registry.models import CHAMPION, champion_of
 from pipeline.registry.tracking import Run
 from pipeline.runtime.home import Home, filesystem
@@ -45,12 +46,14 @@ def register(
         # MLflow's advice is about input examples and type hints, which a table of free columns cannot have.
         warnings.filterwarnings("ignore", category=UserWarning, module="mlflow")
         write_model(draft := Path(scratch, "model"), model, card)
+        # The source goes along, so that the model serves where genicon is not installed.
+        unwanted = shutil.ignore_patterns(FOLDER.name)
+        source = shutil.copytree(FOLDER.parent, f"{scratch}/{FOLDER.parent.name}", ignore=unwanted)
         logged = mlflow.pyfunc.log_model(
             name=name,
             python_model=str(_PIPELINE / "registry" / "pyfunc.py"),
             artifacts={"model": str(draft)},
-            # The source goes along, so that the model serves where genicon is not installed.
-            code_paths=[str(_PIPELINE), str(Path(genicon_models.__file__).parent)],
+            code_paths=[str(_PIPELINE), source],
             pip_requirements=[f"{need}=={importlib.metadata.version(need).split('+')[0]}" for need in _SERVING_NEEDS],
             signature=ModelSignature(params=ParamSchema(_OPTIONS)),
         )

@@ -12,12 +12,14 @@ from matplotlib.figure import Figure
 
 from genicon_models.prompts import Reading
 from genicon_models.spec import ModelSpec, Points, Variable
-from pipeline.report.style import BLUE, GREY, INK, ORANGE, as_svg, panels, with_units
+from pipeline.report.style import BLUE, GREEN, GREY, INK, ORANGE, as_svg, panels, shared_legend, with_units
 from pipeline.sampling.findings import Example
 
 SAMPLES_DRAWN = 8
 DEMOS_DRAWN = 20
 MOST_COLUMNS = 4
+# The mode is drawn where it lies this many spreads from the mean.
+MODE_APART = 0.5
 # (variable, title, how to draw it)
 Panel = tuple[str, str, Callable[[Axes], None]]
 
@@ -39,11 +41,7 @@ def examples_figure(examples: Sequence[Example], spec: ModelSpec, units: Mapping
                 axes.set_xticks([])
         for unused in row[len(own) :]:
             unused.set_visible(False)
-    entries = {
-        label: handle for axes in figure.axes for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
-    }
-    if entries:
-        figure.legend(entries.values(), entries.keys(), loc="outside upper center", ncols=len(entries))
+    shared_legend(figure, figure.axes)
     return figure
 
 
@@ -52,7 +50,7 @@ def _panels_of(example: Example, spec: ModelSpec) -> list[Panel]:
     found: list[Panel] = []
     for name in spec.tasks[question.task].condition:
         if len((variable := spec.variables[name]).axes) < 2:
-            found.append((name, f"Given {name}", partial(_draw_readings, example, name)))
+            found.append((name, f"Given {name}", partial(draw_readings, example, name)))
         else:
             found.append((name, f"Given {name}", partial(_draw_map, variable, *question.given[name], None)))
     for name in example.prediction.at:
@@ -64,10 +62,10 @@ def _panels_of(example: Example, spec: ModelSpec) -> list[Panel]:
 
 def _curves(example: Example, name: str) -> list[Panel]:
     def draw_answer(axes: Axes) -> None:
-        _draw_readings(example, name, axes)
-        _draw_distribution(example, name, np.zeros(1), axes)
+        draw_readings(example, name, axes)
+        draw_distribution(example, name, np.zeros(1), axes)
 
-    less_mean = partial(_draw_distribution, example, name, example.prediction[name].mean)
+    less_mean = partial(draw_distribution, example, name, example.prediction[name].mean)
     error: list[Panel] = [(name, f"{name}, less its mean", less_mean)] if example.posed.truth else []
     return [(name, f"Predicted {name}", draw_answer), *error]
 
@@ -117,7 +115,7 @@ def _positions(points: Points) -> Float64[np.ndarray, " point"]:
     return points.sum(axis=1)
 
 
-def _draw_readings(example: Example, name: str, axes: Axes) -> None:
+def draw_readings(example: Example, name: str, axes: Axes) -> None:
     def plot(reading: Reading, **style: Any) -> None:
         axes.plot(
             _positions(reading.points),
@@ -133,7 +131,7 @@ def _draw_readings(example: Example, name: str, axes: Axes) -> None:
         plot(example.posed.question.given[name], color=ORANGE, linewidth=1.8, label="question")
 
 
-def _draw_distribution(example: Example, name: str, less: np.ndarray, axes: Axes) -> None:
+def draw_distribution(example: Example, name: str, less: np.ndarray, axes: Axes, colour: str = BLUE) -> None:
     prediction = example.prediction[name]
     points = _positions(prediction.at[name])
     # A single point is drawn as a short level stretch, so that its bands show.
@@ -142,14 +140,19 @@ def _draw_distribution(example: Example, name: str, less: np.ndarray, axes: Axes
     if len(prediction.samples) > 1:
         for level, alpha in ((0.9, 0.16), (0.5, 0.26)):
             low, high = (prediction.quantile([0.5 - level / 2, 0.5 + level / 2]) - less)[:, order]
-            axes.fill_between(points, low, high, color=BLUE, alpha=alpha, linewidth=0, label=f"{level:.0%} band")
+            axes.fill_between(points, low, high, color=colour, alpha=alpha, linewidth=0, label=f"{level:.0%} band")
         noisy = prediction.noise_free is not None
-        drawn = (
-            (prediction.samples if prediction.noise_free is None else prediction.noise_free)[:SAMPLES_DRAWN] - less
-        )[:, order]
+        drawn = (prediction.smooth[:SAMPLES_DRAWN] - less)[:, order]
         label = "samples, less their noise" if noisy else "samples"
-        axes.plot(points, drawn.T, color=BLUE, alpha=0.45, linewidth=0.5, label=[label] * len(drawn))
-    axes.plot(points, (prediction.mean - less)[order], color=BLUE, linewidth=1.8, label="mean")
+        axes.plot(points, drawn.T, color=colour, alpha=0.45, linewidth=0.5, label=[label] * len(drawn))
+    axes.plot(points, (prediction.mean - less)[order], color=colour, linewidth=1.8, label="mean")
+    if np.square(prediction.mode - prediction.mean).mean() > MODE_APART**2 * prediction.smooth.var(axis=0).mean() > 0:
+        axes.plot(points, (prediction.mode - less)[order], "-.", color=colour, linewidth=1.8, label="mode")
+    if example.exact:
+        exact = example.exact[name]
+        axes.plot(points, (exact.mean - less)[order], color=GREEN, linewidth=1.1, label="exact mean")
+        edges = (exact.quantile([0.05, 0.95]) - less)[:, order]
+        axes.plot(points, edges.T, ":", color=GREEN, linewidth=1.4, label=["exact 90% band"] * 2)
     if example.posed.truth:
         truth = (example.posed.truth[name] - less)[order]
         form = "." if prediction.noise_free is not None or np.isnan(truth).any() else "--"

@@ -15,8 +15,21 @@ from pipeline.report.verdict import Verdict
 from pipeline.sampling.findings import Findings
 
 
-def _number(value: float | None, form: str = ".3g") -> str:
-    return "–" if value is None else format(value, form)
+def _number(value: float | str | None, form: str = ".3g") -> str:
+    if value is None or isinstance(value, str):
+        return value or "–"
+    return format(value, form)
+
+
+def template(name: str) -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("pipeline.report", "."), autoescape=True, undefined=jinja2.StrictUndefined
+    )
+    environment.filters |= {
+        "number": _number,
+        "image": lambda svg: f"data:image/svg+xml;base64,{base64.b64encode(svg).decode()}",
+    }
+    return environment.get_template(name)
 
 
 def render_report(predictor: Predictor, findings: Findings, verdict: Verdict, about: Mapping[str, Any]) -> str:
@@ -26,14 +39,7 @@ def render_report(predictor: Predictor, findings: Findings, verdict: Verdict, ab
     examples = [(example, False) for example in findings.examples]
     if findings.worst and findings.questions > len(examples):
         examples[-1] = (findings.worst, True)
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("pipeline.report", "."), autoescape=True, undefined=jinja2.StrictUndefined
-    )
-    environment.filters |= {
-        "number": _number,
-        "image": lambda svg: f"data:image/svg+xml;base64,{base64.b64encode(svg).decode()}",
-    }
-    return environment.get_template("page.html").render(
+    return template("page.html").render(
         about=about,
         card=card,
         spec=spec,

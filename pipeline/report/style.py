@@ -1,15 +1,16 @@
 """What all figures share."""
 
 import io
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import wraps
 from typing import Any, ParamSpec
 
 import matplotlib
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-BLUE, ORANGE, GREY, INK = "#1f66b0", "#d9730d", "#9aa3ad", "#1b2430"
+BLUE, ORANGE, GREEN, GREY, INK = "#1f66b0", "#d9730d", "#1c8a54", "#9aa3ad", "#1b2430"
 WIDTH_INCHES = 10
 STYLE: dict[Any, Any] = {
     "font.size": 9.5,
@@ -38,6 +39,12 @@ def as_svg(draw: Callable[Arguments, Figure]) -> Callable[Arguments, bytes]:
 def panels(rows: int, columns: int, height: float) -> tuple[Figure, np.ndarray]:
     figure = Figure(figsize=(WIDTH_INCHES, rows * height + 0.3), layout="constrained")
     return figure, np.asarray(figure.subplots(rows, columns, squeeze=False))
+
+
+def shared_legend(figure: Figure, of: Sequence[Axes]) -> None:
+    entries = {label: handle for axes in of for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)}
+    if entries:
+        figure.legend(entries.values(), entries.keys(), loc="outside upper center", ncols=len(entries), columnspacing=1)
 
 
 def with_units(name: str, units: Mapping[str, str]) -> str:

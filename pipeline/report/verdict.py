@@ -58,6 +58,7 @@ def judge(
     """Where the truth is unknown, the model's scores at the end of its training stand in."""
     if metrics["scores"]:
         verdict = judge_scores(metrics["scores"], "operators that the model never saw")
+        verdict.details.extend(_beside_exact(name, figures) for name, figures in metrics["exact_posterior"].items())
     else:
         answered = f"{counted(metrics['questions'], 'question')} answered."
         unknown = "The table gives no truth to compare with, so this is how the model did on simulated data."
@@ -88,6 +89,17 @@ def judge(
         f"Do not trust {share}.",
         [*reasons, "The summary marks each such answer. Wrong units are a common cause.", *verdict.details],
     )
+
+
+def _beside_exact(name: str, figures: Mapping[str, Any]) -> str:
+    if figures["crps_ratio"] is None:
+        return f"The demos settle {name} exactly, so all of this error is the model's own."
+    ratio = (
+        f"The CRPS of {name} is {figures['crps_ratio']:.3f} times that of the exact posterior, which no method can beat"
+    )
+    if figures["spread"] is None:
+        return f"{ratio}."
+    return f"{ratio}. Its spread is {figures['spread']:.3g}, and the exact one {figures['exact_spread']:.3g}."
 
 
 def _describe(name: str, figures: Mapping[str, Any], where: str) -> str:

@@ -27,6 +27,10 @@ class Capacity:
         return sum(self.cpus_by_node)
 
 
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
 def joins_a_cluster() -> bool:
     return os.environ.get("RAY_ADDRESS", "") not in ("", "local")
 
@@ -94,6 +98,8 @@ def _start_embedded() -> None:
     with _private_home():
         ray.init(
             address="local",
+            # Ray heeds a container's limit, but not that of taskset or a batch scheduler.
+            num_cpus=usable_cores() if usable_cores() < (os.cpu_count() or 1) else None,
             include_dashboard=False,
             logging_level=logging.ERROR,
             log_to_driver=False,

@@ -1,6 +1,5 @@
 """Plain functions over many items: in this process while that is quicker, and as Ray tasks otherwise."""
 
-import os
 import sys
 import time
 import uuid
@@ -13,7 +12,7 @@ from types import SimpleNamespace
 from typing import Any, TypeVar
 
 from genicon_models.errors import InputError
-from pipeline.runtime.cluster import connect, is_connected, joins_a_cluster
+from pipeline.runtime.cluster import connect, is_connected, joins_a_cluster, usable_cores
 from pipeline.runtime.console import counted, say
 
 Item = TypeVar("Item")
@@ -79,7 +78,7 @@ def _worth_ray_seconds(workers: int | None, threaded: bool) -> float:
 
 
 def _cores(workers: int | None) -> int:
-    return min(workers or sys.maxsize, len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1)
+    return min(workers or sys.maxsize, usable_cores())
 
 
 def _threads(workers: int | None, threaded: bool) -> int:

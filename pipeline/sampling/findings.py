@@ -2,18 +2,21 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import numpy as np
 
 from genicon_models.prediction import Prediction
-from pipeline.scoring.metrics import Scores
+from pipeline.scoring.distance import Distance
+from pipeline.scoring.metrics import Scores, Sums
+from pipeline.scoring.posteriors import Posterior
 from pipeline.tables.prompts import Posed
 
 EXAMPLES = 3
 OBSERVABLES = 12
 Key = TypeVar("Key")
+Summed = TypeVar("Summed", bound=Sums)
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,7 @@ class Example:
     posed: Posed
     prediction: Prediction
     crps: float = 0.0
+    exact: Prediction | None = None
 
 
 @dataclass
@@ -32,6 +36,7 @@ class Findings:
     examples: list[Example] = field(default_factory=list)
     worst: Example | None = None
     observables: list[dict[str, Any]] = field(default_factory=list)
+    to_exact: dict[str, Distance] = field(default_factory=dict)
 
     def add(self, posed: Posed, prediction: Prediction) -> None:
         scores = score(posed, prediction)
@@ -42,11 +47,20 @@ class Findings:
     def add_with_fewer_demos(self, posed: Posed, prediction: Prediction) -> None:
         _accumulate(self.by_demos, {(name, len(posed.demos)): one for name, one in score(posed, prediction).items()})
 
+    def add_exact(self, prediction: Prediction, exact: Prediction) -> None:
+        _accumulate(self.to_exact, {name: Distance.of(prediction[name], exact[name]) for name in exact.at})
+
+    def draw_beside(self, posterior: Posterior) -> None:
+        """Give each example its exact posterior."""
+        self.examples = [replace(example, exact=posterior(example.posed)) for example in self.examples]
+        self.worst = self.worst and replace(self.worst, exact=posterior(self.worst.posed))
+
     def merge(self, other: "Findings") -> None:
         self.questions += other.questions
         self.doubts += other.doubts
         _accumulate(self.scores, other.scores)
         _accumulate(self.by_demos, other.by_demos)
+        _accumulate(self.to_exact, other.to_exact)
         self.examples = (self.examples + other.examples)[:EXAMPLES]
         self.observables = (self.observables + other.observables)[:OBSERVABLES]
         self.worst = max(filter(None, [self.worst, other.worst]), key=lambda example: example.crps, default=None)
@@ -60,6 +74,7 @@ class Findings:
             "untrusted": self.doubts.total(),
             "scores": {name: scores.figures() for name, scores in self.scores.items()},
             "by_demos": by_demos,
+            "exact_posterior": {name: distance.figures() for name, distance in self.to_exact.items()},
         }
 
 
@@ -68,6 +83,6 @@ def score(posed: Posed, prediction: Prediction) -> dict[str, Scores]:
     return {name: Scores.of(prediction[name], truth) for name, truth in truths if not np.isnan(truth).all()}
 
 
-def _accumulate(totals: dict[Key, Scores], more: Mapping[Key, Scores]) -> None:
+def _accumulate(totals: dict[Key, Summed], more: Mapping[Key, Summed]) -> None:
     for key, scores in more.items():
         totals[key] = totals[key] + scores if key in totals else scores

@@ -1,14 +1,17 @@
 """Questions with known answers, from operators that the model did not train on."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 from jaxtyping import Float
 
+from genicon_models.episodes import Pairs
 from genicon_models.errors import InputError
 from genicon_models.prompts import Question, Reading, as_points
 from genicon_models.spec import ModelSpec, Points
+from pipeline.scoring.posteriors import Posterior, exact_posterior
 from pipeline.store.reading import Store
 from pipeline.store.views import Views
 from pipeline.tables.prompts import Posed
@@ -35,7 +38,7 @@ class HeldOut:
     task: str
     split: str
     seed: int
-    sweep: bool  # whether to ask again with each smaller number of demos
+    sweep: bool  # whether to ask again with each smaller number of demos, and to compare with the exact posterior
     _last_read: dict[int, list[Posed]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -53,6 +56,10 @@ class HeldOut:
             name: as_points(self.spec, name, variable.grid) for name, variable in self.views.variables.items()
         }
         self.demos = min(self.spec.architecture.max_demos, self.views.distinct_pairs(self.task) - 1)
+
+    @cached_property
+    def posterior(self) -> Posterior | None:
+        return exact_posterior(self.store.experiment, self.task) if self.demos else None
 
     @property
     def lengths(self) -> dict[str, int]:
@@ -72,21 +79,26 @@ class HeldOut:
         return self._last_read[selection.shard][selection.start : selection.stop]
 
     def _pose_shard(self, shard: int) -> list[Posed]:
-        layout, task = self.store.layout, self.spec.tasks[self.task]
+        layout = self.store.layout
         rows, random = layout.rows_in(shard, self.split), np.random.default_rng([self.seed, shard])
         taken = self.views.take(self.store.read(shard, self.views.sources), rows, self.task, self.demos + 1, random)
-        posed = []
-        for index, row in enumerate(rows):
-            *demos, last = (
-                {name: _observed(grid, taken[name][index, pair]) for name, grid in self.grids.items()}
-                for pair in range(self.demos + 1)
-            )
-            question = Question(
-                {name: last[name] for name in task.condition}, self.task, {name: self.grids[name] for name in task.qoi}
-            )
-            truth = {name: taken[name][index, -1].astype(float) for name in task.qoi}
-            posed.append(Posed(str(layout.operators_in(shard)[row]), str(self.demos + 1), demos, question, truth))
-        return posed
+        return pose_operators(self.views, self.task, taken, [layout.operators_in(shard)[row] for row in rows])
+
+
+def pose_operators(views: Views, task_name: str, pairs: Pairs, operators: Sequence[int]) -> list[Posed]:
+    """The last pair of each operator is its question, and the others are its demos."""
+    task, grids = views.tasks[task_name], {name: variable.grid for name, variable in views.variables.items()}
+    count, posed = pairs[task.qoi[0]].shape[1], []
+    for row, operator in enumerate(operators):
+        *demos, last = (
+            {name: _observed(grid, pairs[name][row, pair]) for name, grid in grids.items()} for pair in range(count)
+        )
+        question = Question(
+            {name: last[name] for name in task.condition}, task_name, {name: grids[name] for name in task.qoi}
+        )
+        truth = {name: pairs[name][row, -1].astype(float) for name in task.qoi}
+        posed.append(Posed(str(operator), str(count), demos, question, truth))
+    return posed
 
 
 def _observed(grid: Points, values: Float[np.ndarray, " point"]) -> Reading:

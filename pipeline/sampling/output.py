@@ -1,9 +1,8 @@
 """A batch job's files. They are streamed into a draft folder, and appear only once they are whole."""
 
-import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +12,12 @@ import pyarrow.csv
 import pyarrow.parquet
 import zarr
 
-from genicon_models.errors import InputError
 from pipeline.runtime.console import say, size_in_words
-from pipeline.runtime.home import filesystem, is_remote, require_space
+from pipeline.runtime.home import is_remote, require_space
+from pipeline.sampling.drafts import require_replaceable
 from pipeline.sampling.findings import Findings
 from pipeline.sampling.jobs import BatchJob
 from pipeline.sampling.worker import Answers, Request
-from pipeline.store.reading import read_json
 from pipeline.store.writing import consolidate
 from pipeline.tables.summary import inert
 
@@ -34,13 +32,7 @@ CHUNK_VALUES = 2**19
 
 def check_destination(location: str, job: BatchJob) -> None:
     """Refuse before any work, rather than replace a file of the user's or fill the disk."""
-    files, root = filesystem(location)
-    if files.isfile(root):
-        raise InputError(f"{location} is a file. Give --out a folder.")
-    earlier = read_json(f"{location}/{METRICS}")
-    ours = isinstance(earlier, dict) and "genicon" in earlier
-    if not ours and (taken := [name for name in FILES if files.exists(f"{root}/{name}")]):
-        raise InputError(f"{location} already holds a {taken[0]} that genicon did not write. Choose another --out.")
+    require_replaceable(location, FILES)
     request, with_csv = job.request, job.cells <= MAX_CSV_ROWS
     samples = 4 * request.questions * request.kept_samples * request.most_points * len(request.predicted)
     summary = job.cells * (SUMMARY_BYTES_PER_ROW["parquet"] + with_csv * SUMMARY_BYTES_PER_ROW["csv"])
@@ -52,23 +44,6 @@ def check_destination(location: str, job: BatchJob) -> None:
             f"samples.zarr keeps {request.kept_samples} of the {request.samples} samples ({size_in_words(samples)}); "
             "--keep-samples changes that. Summaries use them all."
         )
-
-
-@contextmanager
-def drafted(location: str) -> Iterator[Path]:
-    """A folder whose files replace those at `location` if the block ends well."""
-    files, root = filesystem(location)
-    files.makedirs(root, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".draft-", dir=None if is_remote(location) else location) as draft:
-        yield Path(draft)
-        for name in reversed(FILES):
-            if files.exists(f"{root}/{name}"):
-                files.rm(f"{root}/{name}", recursive=True)
-        for path in (Path(draft, name) for name in FILES if Path(draft, name).exists()):
-            if is_remote(location):
-                files.put(str(path), f"{root}/{path.name}", recursive=True)
-            else:
-                shutil.move(path, location)
 
 
 def write_answers(folder: Path, job: BatchJob, results: Iterable[Answers]) -> Findings:

@@ -67,7 +67,11 @@ def _answer(request: Request, predictor: Predictor, group: Group) -> Answers:
     for posed, prediction in zip(group, predictions, strict=True):
         findings.add(posed, prediction)
     if request.held_out and request.held_out.sweep:
-        swept = group[:: max(1, request.questions // SWEPT_QUESTIONS)]
+        some = slice(None, None, max(1, request.questions // SWEPT_QUESTIONS))
+        swept = group[some]
+        if posterior := request.held_out.posterior:
+            for posed, prediction in zip(swept, predictions[some], strict=True):
+                findings.add_exact(prediction, posterior(posed))
         for demos in range(request.held_out.demos + 1):
             fewer = [replace(posed, demos=posed.demos[:demos]) for posed in swept]
             for posed, prediction in zip(fewer, predict(predictor, fewer, SWEPT_SAMPLES, request.seed), strict=True):

@@ -13,10 +13,17 @@ NINETY = 8
 RANK_BINS = 16
 
 
-@dataclass(frozen=True)
-class Scores:
+class Sums:
     """Each field is a sum over questions, of that question's mean over its points."""
 
+    def __add__(self, other: Self) -> Self:
+        return type(self)(
+            *(mine + theirs for mine, theirs in zip(vars(self).values(), vars(other).values(), strict=True))
+        )
+
+
+@dataclass(frozen=True)
+class Scores(Sums):
     questions: int
     absolute_error: float
     absolute_truth: float
@@ -33,8 +40,7 @@ class Scores:
         import scoringrules  # slow to import, and needed only where the truth is known
 
         if not (known := ~np.isnan(truth)).all():
-            noise_free = None if prediction.noise_free is None else prediction.noise_free[:, known]
-            prediction, truth = Prediction(prediction.samples[:, known], {}, noise_free=noise_free), truth[known]
+            prediction, truth = prediction.cut(known, {}), truth[known]
         error = prediction.mean - truth
         low, high = prediction.quantile(0.5 - LEVELS / 2), prediction.quantile(0.5 + LEVELS / 2)
         covered = np.where(np.isnan(low), np.nan, (low <= truth) & (truth <= high)).mean(axis=1)
@@ -53,11 +59,6 @@ class Scores:
             covered=covered,
             covered_squared=covered**2,
             ranks=_rank_shares(prediction.samples, truth),
-        )
-
-    def __add__(self, other: Self) -> Self:
-        return type(self)(
-            *(mine + theirs for mine, theirs in zip(vars(self).values(), vars(other).values(), strict=True))
         )
 
     def figures(self) -> dict[str, Any]:

@@ -47,7 +47,7 @@ class Lesson:
         return fingerprint([self.name, settings, [store.identity for store in self.stores], self.tasks])
 
     def run_settings(self, plan: Mapping[str, Any]) -> dict[str, Any]:
-        """All that shapes a training. Checkpoints are found by its hash, so a part that is unused is left out."""
+        """All that shapes a training. Checkpoints are found by its hash."""
         data = [
             {
                 "location": store.location,
@@ -57,14 +57,8 @@ class Lesson:
             }
             for store in self.stores
         ]
-        shape = {key: value for key, value in plan["architecture"].items() if value != {}}
         config = self.stores[0].experiment.settings()
-        return {
-            **config,
-            "data": dict(enumerate(data)),
-            "plan": {**plan, "architecture": shape},
-            "trained_tasks": self.tasks,
-        }
+        return {**config, "data": dict(enumerate(data)), "plan": plan, "trained_tasks": self.tasks}
 
 
 def find_stores(home: Home, data: Sequence[str], experiment: Experiment | None, conf: str) -> list[Store]:

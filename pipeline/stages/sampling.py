@@ -15,9 +15,12 @@ from pipeline.report.page import render_report
 from pipeline.report.verdict import judge
 from pipeline.runtime.console import counted, now, say
 from pipeline.runtime.home import Home, filesystem
+from pipeline.sampling.drafts import drafted
 from pipeline.sampling.held_out import HeldOut
 from pipeline.sampling.jobs import BatchJob, Options, held_out_job, table_job
-from pipeline.sampling.output import METRICS, REPORT, check_destination, drafted, write_answers
+from pipeline.sampling.output import FILES, METRICS, REPORT, check_destination, write_answers
+from pipeline.stages.simulation import ensure_store
+from pipeline.store.layout import FEWEST_OPERATORS, TEST_SHARE
 from pipeline.store.reading import Store
 from pipeline.tables.files import read_sheet
 from pipeline.tables.prompts import column_names, ignored_columns, parse_points, pose_questions
@@ -50,12 +53,26 @@ def from_table(model: FoundModel, table: str, task: str | None, at: Sequence[str
     )
 
 
-def from_store(model: FoundModel, data: str | None, task: str | None, operators: int, options: Options) -> Assignment:
+def own_store(model: FoundModel, home: Home, operators: int, workers: int | None) -> str:
+    """The store that a model was trained on. A shipped model has none, so one is simulated from its config."""
+    card = model.predictor.card
+    if "data" not in card:
+        raise InputError(f"{model.label} does not say what it was trained on. Give --data or --prompts.")
+    if location := card["data"][0].get("location"):
+        return location
+    sizes = {
+        "simulate.operators": round(operators / TEST_SHARE) + FEWEST_OPERATORS,
+        "simulate.seed": card["config"]["simulate"]["seed"] + 1,
+    }
+    sizes["simulate.pairs"] = model.predictor.spec.architecture.max_demos + 1
+    experiment = build_experiment(card["config"], sizes, model.label)
+    return ensure_store(experiment, home.at("unseen", f"{experiment.name}-{operators}.zarr"), workers).location
+
+
+def from_store(model: FoundModel, data: str, task: str | None, operators: int, options: Options) -> Assignment:
     spec, card = model.predictor.spec, model.predictor.card
     check_task(spec, task)
-    if data is None and "data" not in card:
-        raise InputError(f"{model.label} does not say what it was trained on. Give --data or --prompts.")
-    store = Store.open_complete(data or card["data"][0]["location"], "Give --data a store, or --prompts a table.")
+    store = Store.open_complete(data, "Give --data a store, or --prompts a table.")
     if "config" in card:
         trained = build_experiment(card["config"], {}, model.label)
         if changes := differences(store.experiment.problem_settings(), trained.problem_settings()):
@@ -87,8 +104,10 @@ def sample(model: FoundModel, assignment: Assignment, location: str, workers: in
     job, request = assignment.job, assignment.job.request
     say(f"Model: {model.label}.\nQuestions: {assignment.source}.")
     check_destination(location, job)
-    with drafted(location) as draft:
+    with drafted(location, FILES) as draft:
         findings = write_answers(draft, job, job.run(workers, "Sampling"))
+        if request.held_out and request.held_out.posterior:
+            findings.draw_beside(request.held_out.posterior)
         metrics = findings.metrics()
         past = model.predictor.card.get("validation", {})
         validation = {name: figures for task in assignment.tasks for name, figures in past.get(task, {}).items()}

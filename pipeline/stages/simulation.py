@@ -60,6 +60,15 @@ def simulate(experiment: Experiment, location: str, workers: int | None) -> Stor
     return store
 
 
+def ensure_store(experiment: Experiment, location: str, workers: int | None) -> Store:
+    """As `simulate`, but a complete store is taken on trust."""
+    existing = Store.open(location)
+    if existing and existing.completed_at() and existing.identity == plan_store(experiment, location).identity:
+        say(f"Already simulated: {location}")
+        return existing
+    return simulate(experiment, location, workers)
+
+
 def _write_shards(store: Store, workers: int | None) -> tuple[int, Redraws]:
     """Returns how many solutions had to be simulated, and the counts of the whole store."""
     shards, started, simulated, redraws = store.layout.shards, time.monotonic(), 0, Redraws()

@@ -1,12 +1,12 @@
 """Stage two: train a model, score it on held-out operators, and register it."""
 
 import importlib.metadata
-from dataclasses import asdict
 from typing import Any
 
 from genicon_models.errors import InputError
 from genicon_models.folder import pack_model
 from genicon_models.model import OperatorModel
+from genicon_models.networks.building import untrained_model
 from genicon_models.predictor import Predictor
 from pipeline.config.experiment import fingerprint
 from pipeline.registry.registration import Registered, register
@@ -21,6 +21,7 @@ from pipeline.sampling.findings import Findings
 from pipeline.sampling.held_out import HeldOut
 from pipeline.sampling.jobs import Options, held_out_job
 from pipeline.stages.inputs import Lesson
+from pipeline.store.reading import Store
 from pipeline.store.views import Views
 from pipeline.training.job import Job, Tick
 from pipeline.training.plan import Plan, Workers, fit_workers, make_plan, survey
@@ -38,10 +39,10 @@ def train(lesson: Lesson, home: Home, wanted_workers: int | None, device: str) -
     client = open_client(home)
     workers = _choose_workers(wanted_workers, device, lesson.experiment.train.batch)
     plan = make_plan(lesson.experiment.train, workers, views, components)
-    model = OperatorModel.untrained(views[0].variables, views[0].tasks, plan.architecture, components, plan.seed)
+    model = untrained_model(views[0].variables, views[0].tasks, plan.architecture, components, plan.seed)
     _announce(lesson, plan, workers, model)
 
-    settings = lesson.run_settings(asdict(plan))
+    settings = lesson.run_settings(plan.settings())
     config = lesson.stores[0].experiment.settings()
     # Ray Train resumes from whatever it finds under a name, so the name stands for all that shapes the run.
     run_key = fingerprint([lesson.name, settings])
@@ -56,8 +57,8 @@ def train(lesson: Lesson, home: Home, wanted_workers: int | None, device: str) -
             "genicon": importlib.metadata.version("genicon"),
             "config": config,
             "data": [
-                described | ({"redraws": str(store.redraws())} if store.redraws().blew_up else {})
-                for described, store in zip(settings["data"].values(), lesson.stores, strict=True)
+                described | ({"redraws": str(redraws)} if redraws.blew_up else {})
+                for described, redraws in zip(settings["data"].values(), map(Store.redraws, lesson.stores), strict=True)
             ],
             "recipe": lesson.recipe,
             "run": run.id,
@@ -107,10 +108,13 @@ def _announce(lesson: Lesson, plan: Plan, workers: Workers, model: OperatorModel
     budget = counted(plan.steps, "step") if plan.steps else f"{plan.minutes:g} min"
     kind, precision = "GenICON" if shape.generative else "ICON", "bfloat16" if plan.bfloat16 else "float32"
     say(f"Training {lesson.name} ({kind}; {', '.join(lesson.tasks)}) for {budget} on {workers}.")
+    tokens = "a token for each point" if shape.token_per_point else f"{counted(shape.patches, 'token')} a pair"
     say(
-        f"Network: {model.size:,} parameters, width {shape.width}, depth {shape.depth}, "
-        f"{counted(shape.patches, 'token')} a pair. Batch: {plan.batch} prompts, in {precision}."
+        f"Network: {shape.network}, {model.size:,} parameters, width {shape.width}, depth {shape.depth}, {tokens}. "
+        f"Batch: {plan.batch} prompts, in {precision}."
     )
+    if plan.lipschitz:
+        say(f"Objective: KL against a critic with Lipschitz constant {plan.lipschitz:g}. A step is six updates.")
 
 
 def _fit(job: Job, workers: Workers, checkpoints: str, run: Run) -> tuple[OperatorModel, Tick]:

@@ -18,6 +18,7 @@ SINGLY_SOLVED_BLOCKS, SMALL_SHARDS = 128, 1000
 CHUNK_BYTES = 1_000_000
 MAX_OPERATOR_BYTES = 256_000_000
 SPLITS = ("train", "validation", "test")
+TEST_SHARE = 0.05
 # Any this many operators in a row include some of each split.
 FEWEST_OPERATORS = 34
 
@@ -25,7 +26,7 @@ FEWEST_OPERATORS = 34
 def split_of(operators: Int[np.ndarray, " operator"]) -> Int[np.ndarray, " operator"]:
     """An index into SPLITS: 90%, 5% and 5%, each spread evenly by Fibonacci hashing."""
     hashed = (operators.astype(np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
-    return np.searchsorted([0.90, 0.95], hashed / 2.0**64, side="right")
+    return np.searchsorted([1 - 2 * TEST_SHARE, 1 - TEST_SHARE], hashed / 2.0**64, side="right")
 
 
 @dataclass(frozen=True)

@@ -66,6 +66,7 @@ def summarise(spec: ModelSpec, posed: Sequence[Posed], predictions: Sequence[Pre
     columns["reason"] = labels([curve.reason for _, _, curve in curves])
     if truths := [one.truth[name] for one, name, _ in curves if one.truth]:
         columns["truth"] = numbers(truths)
+    columns["mode_" if "mode" in spec.coordinates else "mode"] = numbers([curve.mode for _, _, curve in curves])
     return pa.table(columns)
 
 

@@ -9,21 +9,17 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
-from pytorch_optimizer import SOAP
-from torch.distributed.optim import ZeroRedundancyOptimizer
-from torch.nn.parallel import DistributedDataParallel
 
 from genicon_models.episodes import Episodes
 from genicon_models.folder import read_model, unpack_model, write_model
-from genicon_models.objectives import Objective
-from genicon_models.step import learning_rate, take_step
 from pipeline.runtime.commands import StageFailedError
+from pipeline.runtime.memory import reuse_freed_memory
 from pipeline.store.streaming import ShardStream
 from pipeline.training.job import CLOCK, Job, Tick
+from pipeline.training.learners import learners_of
 
 CHECKPOINT_SECONDS = 60
 TICK_SECONDS = 2
-OPTIMISER = "optimiser.pt"
 
 
 @dataclass
@@ -38,28 +34,11 @@ class Rank:
         plan, rank, world = self.job.plan, dist.get_rank(), dist.get_world_size()
         model, _ = read_model(self.checkpoint) if self.checkpoint else unpack_model(self.job.untrained)
         self.model = model.to(self.device)
-        self.objective = DistributedDataParallel(
-            Objective(self.model, plan.bfloat16), forward_sync_buffers=False, gradient_as_bucket_view=True
-        )
-        # Each matrix is updated by one rank and sent to the others. That divides SOAP's cost among them,
-        # and keeps their weights equal even where unlike processors would find unlike eigenvectors.
-        self.optimiser = ZeroRedundancyOptimizer(
-            list(self.model.parameters()),
-            SOAP,
-            parameters_as_bucket_view=True,
-            lr=plan.learning_rate,
-            betas=(0.9, 0.99),
-            weight_decay=0.0,
-            precondition_frequency=20,
-        )
-        # SOAP takes its first eigenbases from its first gradient. That has low rank, so rounding would choose
-        # most of them, and the steps would depend on the number of workers. Zeros give the identity.
-        for weights in self.model.parameters():
-            weights.grad = torch.zeros_like(weights)
-        self.optimiser.step()
+        self.learners = learners_of(self.model, plan)
         self.tick = Tick(step=0, seconds=0.0, loss=math.nan)
         if self.checkpoint:
-            self.optimiser.load_state_dict(torch.load(self.checkpoint / OPTIMISER, self.device, weights_only=True))
+            for learner in self.learners:
+                learner.load(self.checkpoint, self.device)
             self.tick = Tick(**json.loads((self.checkpoint / CLOCK).read_text()))
         self.lanes: Sequence[int] = range(rank, plan.lanes, world)
         stream = ShardStream(
@@ -72,18 +51,20 @@ class Rank:
             seed=plan.seed,
             prompts_per_lane=plan.prompts_per_lane,
             questions=plan.questions,
+            samples=plan.samples,
         )
 
     def train(self, on_tick: Callable[[Tick], None], on_checkpoint: Callable[[], None]) -> None:
         """Spend the budget. All ranks call `on_checkpoint` together, and a last time at the end."""
+        reuse_freed_memory()
         plan, world = self.job.plan, dist.get_world_size()
         step, seconds = self.tick.step, self.tick.seconds
         began, saved = time.monotonic() - seconds, seconds
-        losses = []
+        turns, losses = [learner for learner in self.learners for _ in range(learner.updates_per_step)], []
         while (progress := plan.progress(step, seconds)) < 1:
-            episode = self.episodes.at(step, self.lanes).to(self.device)
-            rate = learning_rate(plan.learning_rate, step, progress)
-            loss = take_step(self.objective, self.optimiser, episode, rate, len(self.lanes) * world / plan.lanes)
+            for turn, learner in enumerate(turns, start=step * len(turns)):
+                episode = self.episodes.at(turn, self.lanes).to(self.device)
+                loss = learner.update(episode, step, progress, len(self.lanes) * world / plan.lanes)
             # Only rank 0's clock counts: ranks that each read their own would stop at different steps, and hang.
             clock = time.monotonic() - began if dist.get_rank() == 0 else 0.0
             shared = torch.stack([loss.double() / world, loss.new_tensor(clock, dtype=torch.float64)])
@@ -103,11 +84,11 @@ class Rank:
 
     def save(self, folder: Path) -> None:
         """All ranks call this; rank 0 writes."""
-        self.optimiser.consolidate_state_dict(to=0)
         if dist.get_rank() == 0:
             write_model(folder, self.model, {})
-            torch.save(self.optimiser.state_dict(), folder / OPTIMISER)
             (folder / CLOCK).write_text(json.dumps(asdict(self.tick)))
+        for learner in self.learners:
+            learner.save(folder)
 
     def _require(self, finite: bool, step: int) -> None:
         if not finite:

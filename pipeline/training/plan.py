@@ -1,12 +1,13 @@
 """From the config and the hardware to the size of the network, the batch, the budget and the workers."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import MISSING, dataclass, fields
+from typing import Any
 
 import numpy as np
 import torch
 
-from genicon_models.components import Components
+from genicon_models.components import SMOOTH_RANK, Components
 from genicon_models.errors import InputError
 from genicon_models.patches import choose_patches
 from genicon_models.spec import Architecture
@@ -31,13 +32,21 @@ class Preset:
     minutes: float
 
 
-# By (on GPUs, several patches).
+# By the kind of network, on CPUs and on GPUs.
 PRESETS = {
-    (False, False): Preset(width=64, depth=3, batch=128, learning_rate=5e-3, minutes=3),
-    (False, True): Preset(width=64, depth=4, batch=32, learning_rate=5e-3, minutes=10),
-    (True, False): Preset(width=256, depth=6, batch=4096, learning_rate=2e-3, minutes=5),
-    (True, True): Preset(width=256, depth=8, batch=512, learning_rate=2e-3, minutes=20),
+    ("compact", False): Preset(width=64, depth=3, batch=128, learning_rate=5e-3, minutes=3),
+    ("compact", True): Preset(width=256, depth=6, batch=4096, learning_rate=2e-3, minutes=5),
+    ("patches", False): Preset(width=64, depth=4, batch=32, learning_rate=5e-3, minutes=10),
+    ("patches", True): Preset(width=256, depth=8, batch=512, learning_rate=2e-3, minutes=20),
+    ("least_squares", False): Preset(width=32, depth=1, batch=128, learning_rate=1.5e-2, minutes=5),
+    ("least_squares", True): Preset(width=64, depth=1, batch=2048, learning_rate=1e-2, minutes=5),
+    ("points", False): Preset(width=32, depth=2, batch=8, learning_rate=1e-3, minutes=60),
+    ("points", True): Preset(width=128, depth=6, batch=64, learning_rate=1e-4, minutes=600),
 }
+# Adversarial training takes six updates a step, and is unstable at the rates that suit a score.
+ADVERSARIAL_RATE_SHARE = 0.2
+LIPSCHITZ = 10.0
+SCORED_SAMPLES = 4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,6 +77,16 @@ class Plan:
     learning_rate: float
     bfloat16: bool
     seed: int
+    lipschitz: float | None = None  # of the critic; None where the objective is a score
+
+    @property
+    def samples(self) -> int:
+        """For each question in training."""
+        return SCORED_SAMPLES if self.architecture.generative and not self.lipschitz else 1
+
+    def settings(self) -> dict[str, Any]:
+        """Without the fields that are at their defaults, so that a new one changes the hash of no earlier run."""
+        return _unless_default(self) | {"architecture": _unless_default(self.architecture)}
 
     @property
     def batch(self) -> int:
@@ -75,6 +94,14 @@ class Plan:
 
     def progress(self, step: int, seconds: float) -> float:
         return step / self.steps if self.steps else seconds / (60 * (self.minutes or 0))
+
+
+def _unless_default(settings: Plan | Architecture) -> dict[str, Any]:
+    defaults = {
+        each.name: each.default if each.default_factory is MISSING else each.default_factory()
+        for each in fields(settings)
+    }
+    return {name: value for name, value in vars(settings).items() if value != defaults[name]}
 
 
 def fit_workers(capacity: Capacity, wanted: int | None, on_gpus: bool, batch: int | None) -> Workers:
@@ -90,8 +117,15 @@ def fit_workers(capacity: Capacity, wanted: int | None, on_gpus: bool, batch: in
 def make_plan(
     settings: Training, workers: Workers, views: Sequence[Views], components: Mapping[str, Components]
 ) -> Plan:
-    patches, tiling = choose_patches(components.values(), settings.patches)
-    preset = PRESETS[workers.on_gpus, patches > 1]
+    patches, tiling = choose_patches(components.values(), settings.patches if settings.network == "compact" else 1)
+    too_rich = [name for name, found in components.items() if found.rank(1) > SMOOTH_RANK]
+    if settings.network == "least_squares" and too_rich:
+        raise InputError(
+            f"train.network: least_squares takes variables of up to {SMOOTH_RANK} components, and {too_rich[0]} has "
+            "more. Use the compact network."
+        )
+    kind = "patches" if patches > 1 else "points" if settings.network.endswith("decoder") else settings.network
+    preset, adversarial = PRESETS[kind, workers.on_gpus], settings.objective == "kl"
     pairs = min(view.distinct_pairs(task) for view in views for task in view.tasks)
     demos = min(settings.demos, pairs - 1)
     batch = settings.batch or preset.batch
@@ -104,15 +138,17 @@ def make_plan(
             patches=patches,
             max_demos=demos,
             tiling=tiling,
+            network=settings.network,
         ),
         lanes=lanes,
         prompts_per_lane=-(-batch // lanes),
         questions=min(settings.questions, pairs - demos),
         minutes=None if settings.steps else settings.minutes or preset.minutes,
         steps=settings.steps,
-        learning_rate=settings.learning_rate or preset.learning_rate,
+        learning_rate=settings.learning_rate or preset.learning_rate * (ADVERSARIAL_RATE_SHARE if adversarial else 1),
         bfloat16=settings.precision == "bfloat16" if settings.precision else workers.on_gpus,
         seed=settings.seed,
+        lipschitz=settings.lipschitz or (LIPSCHITZ if adversarial else None),
     )
 
 

@@ -11,22 +11,26 @@ from pipeline.stages.simulation import simulate
 from tests.helpers import RIG, stored_pairs, train_here
 
 # Between them: one token and several, a ring and an interval, scalars, views, several tasks, tiles,
-# point noise and gaps.
+# point noise and gaps, and each network and objective.
 EXAMPLES = {
-    "rig": (str(RIG), {}, 1),
-    "ring": ("conservation_laws", {"grid.x.points": 16}, 4),
+    "rig": (str(RIG), {}, {"patches": 1}),
+    "ring": ("conservation_laws", {"grid.x.points": 16}, {"patches": 4}),
     "plane": (
         "darcy",
         {"grid.x.points": 6, "grid.y.points": 8, "observe": {"u": {"noise_per_point": 0.002, "points": 30}}},
-        4,
+        {"patches": 4},
     ),
+    "equations": ("reaction_diffusion", {"grid.x.points": 51}, {"network": "least_squares", "depth": 2}),
+    "contest": ("poisson_noisy", {"grid.x.points": 6}, {"objective": "kl"}),
+    "decoder": ("poisson_noisy", {"grid.x.points": 6}, {"network": "decoder", "objective": "kl", "steps": 50}),
+    "encoder": ("poisson_noisy", {"grid.x.points": 6}, {"network": "encoder_decoder"}),
 }
 
 
-def save_example(folder, conf, settings, patches):
+def save_example(folder, conf, settings, method):
     experiment = load_experiment(conf, {"simulate.operators": 34, "simulate.pairs": 4, **settings})
     store = simulate(experiment, str(folder / "store.zarr"), workers=1)
-    training = {"steps": 200, "batch": 8, "width": 32, "depth": 1, "patches": patches}
+    training = {"steps": 200, "batch": 8, "width": 32, "depth": 1, **method}
     model = train_here(store, save_to=folder / "checkpoint", **training)
     answers = []
     for name, task in model.spec.tasks.items():
@@ -45,6 +49,6 @@ def save_example(folder, conf, settings, patches):
 
 
 with tempfile.TemporaryDirectory() as scratch:
-    for example, recipe in EXAMPLES.items():
-        save_example(Path(scratch, example), *recipe)
+    for example in sys.argv[2:] or EXAMPLES:
+        save_example(Path(scratch, example), *EXAMPLES[example])
     shutil.make_archive(str(Path(__file__).with_name(sys.argv[1])), "zip", scratch)

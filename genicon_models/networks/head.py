@@ -4,28 +4,20 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from genicon_models.spec import Architecture
-from genicon_models.trunk import GatedMlp
+from genicon_models.networks.trunk import GatedMlp
+from genicon_models.spec import PATCH_NOISE, ModelSpec
 
-# η is laid out as [per operator | per pair | per patch of the pair]. The first part is shared by all
-# questions of a prompt.
-OPERATOR_NOISE = 8
-PAIR_NOISE = 8
-PATCH_NOISE = 4
 LAYERS = 2
 
 
-def noise_width(architecture: Architecture) -> int:
-    return (OPERATOR_NOISE + PAIR_NOISE + PATCH_NOISE * architecture.patches) * architecture.generative
-
-
 class Head(nn.Module):
-    def __init__(self, architecture: Architecture, features: int) -> None:
+    def __init__(self, spec: ModelSpec, features: int) -> None:
         super().__init__()
-        width = architecture.width
+        architecture, width = spec.architecture, spec.architecture.width
+        self.shared = spec.noise_width - PATCH_NOISE * architecture.patches
         self.generative = architecture.generative
         if self.generative:
-            self.noise = nn.Linear(OPERATOR_NOISE + PAIR_NOISE + PATCH_NOISE, width, bias=False)
+            self.noise = nn.Linear(self.shared + PATCH_NOISE, width, bias=False)
             self.noise_scale = nn.Linear(width, width)
             nn.init.constant_(self.noise_scale.bias, 0.5)
         # With an unbounded gate each layer would square its input, and a rare η would give a wild sample.
@@ -40,9 +32,8 @@ class Head(nn.Module):
     ) -> Float[Tensor, "*questions sample patch feature"]:
         hidden = context.unsqueeze(-3)
         if self.generative:
-            shared = OPERATOR_NOISE + PAIR_NOISE
-            local = noise[..., shared:].unflatten(-1, (-1, PATCH_NOISE))
-            by_patch = torch.cat([noise[..., None, :shared].expand(*local.shape[:-1], -1), local], dim=-1)
+            local = noise[..., self.shared :].unflatten(-1, (-1, PATCH_NOISE))
+            by_patch = torch.cat([noise[..., None, : self.shared].expand(*local.shape[:-1], -1), local], dim=-1)
             hidden = hidden + self.noise(by_patch) * self.noise_scale(hidden)
         for layer in self.layers:
             hidden = hidden + layer(hidden)

@@ -1,0 +1,84 @@
+"""The paper's Lipschitz-regularised KL objective: its equation 32, as a loss for each of the two networks."""
+
+import torch
+from jaxtyping import Bool, Float
+from torch import Tensor, nn
+
+from genicon_models.episodes import Episode
+from genicon_models.model import Context, OperatorModel
+from genicon_models.networks.critics import Critic, Judge
+
+PENALTY_WEIGHT = 0.1
+
+
+def divergence(real: Float[Tensor, "..."], generated: Float[Tensor, "..."]) -> Float[Tensor, ""]:
+    """From the critic's scores: a lower bound on KL(real ‖ generated), which the best critic attains."""
+    return real.mean() - (generated - 1).exp().mean()
+
+
+def gradient_penalty(
+    judge: Judge,
+    answers: Float[Tensor, "prompt question sample cell"],
+    known: Bool[Tensor, "prompt question cell"],
+    lipschitz: float,
+) -> Float[Tensor, ""]:
+    """One-sided. The distance between two answers is their root mean square difference, whatever the grid."""
+    answers = answers.detach().requires_grad_()
+    (slopes,) = torch.autograd.grad(judge(answers).sum(), answers, create_graph=True)
+    return (slopes.square().sum(dim=-1) * known.sum(dim=-1, keepdim=True) / lipschitz**2 - 1).relu().mean()
+
+
+class _Contest(nn.Module):
+    """Data parallelism wraps one network at a time, so the other is kept out of the module's parameters."""
+
+    def __init__(self, model: OperatorModel, critic: Critic, learner: nn.Module, bfloat16: bool) -> None:
+        super().__init__()
+        self.learner, self.players, self.in_bfloat16 = learner, (model, critic), bfloat16
+
+    def _answers(
+        self, episode: Episode
+    ) -> tuple[
+        Context,
+        Float[Tensor, "prompt question 1 cell"],
+        Float[Tensor, "prompt question sample cell"],
+        Bool[Tensor, "prompt question cell"],
+    ]:
+        """The true and the generated answers, as a critic takes them, and which of their cells were observed."""
+        model, _ = self.players
+        context, real, generated = model.read(episode.batch, self.in_bfloat16), [], []
+        for name, functions in model.generate(context, episode.noise, self.in_bfloat16).items():
+            codec = model.codecs[name]
+            real.append(((episode.answers[name] - codec.mean) / codec.spread).float())
+            offset = (functions.baseline - codec.mean).float()[:, :, None]
+            generated.append((offset + episode.measured(name, functions)) / codec.spread.float())
+        truth = torch.cat(real, dim=-1)
+        return context, truth.nan_to_num()[:, :, None], torch.cat(generated, dim=-1), ~truth.isnan()
+
+
+class CriticLoss(_Contest):
+    def __init__(self, model: OperatorModel, critic: Critic, lipschitz: float, bfloat16: bool) -> None:
+        super().__init__(model, critic, critic, bfloat16)
+        self.lipschitz = lipschitz
+
+    def forward(self, episode: Episode) -> Float[Tensor, ""]:
+        with torch.no_grad():
+            context, real, generated, known = self._answers(episode)
+        judge = self.players[1].judge(episode.batch, context.encodings, known)
+        scores = judge(torch.cat([real, generated], dim=2))
+        penalty = gradient_penalty(judge, real.lerp(generated, episode.blend[..., None]), known, self.lipschitz)
+        return PENALTY_WEIGHT * penalty - divergence(scores[:, :, :1], scores[:, :, 1:])
+
+
+class GeneratorLoss(_Contest):
+    """The whole estimate of the divergence, though only its second term depends on the generator."""
+
+    def __init__(self, model: OperatorModel, critic: Critic, bfloat16: bool) -> None:
+        super().__init__(model, critic, model, bfloat16)
+
+    def forward(self, episode: Episode) -> Float[Tensor, ""]:
+        context, real, generated, known = self._answers(episode)
+        critic = self.players[1].requires_grad_(False)
+        judge = critic.judge(episode.batch, context.encodings, known)
+        loss = divergence(judge(real), judge(generated))
+        critic.requires_grad_(True)
+        return loss

@@ -1,0 +1,52 @@
+"""How each shipped model is trained."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from pipeline.config.experiment import Experiment
+from pipeline.config.loading import load_experiment
+
+# The ends of the names of the models for Table 2.
+NOISES = {"": 0.1, "_050": 0.05, "_025": 0.025}
+# 100 of these operators are for training, which makes the paper's 1,000 pairs.
+PAPERS_DATA = {"simulate.operators": 111, "simulate.pairs": 10}
+# With noise in the answers, a network would learn some of it by heart from fewer.
+MUCH_DATA: dict[str, Any] = {"simulate.operators": 150_000}
+
+
+@dataclass(frozen=True)
+class Recipe:
+    conf: str
+    steps: int
+    task: str | None = None
+    changes: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def experiment(self) -> Experiment:
+        return load_experiment(self.conf, {**self.changes, "train.steps": self.steps})
+
+
+def _table_2(ending: str, steps: int, data: Mapping[str, Any]) -> dict[str, Recipe]:
+    names = {f"poisson_noisy{noise}{ending}": sigma for noise, sigma in NOISES.items()}
+    return {
+        name: Recipe("poisson_noisy", steps, changes={"name": name, "constants.sigma": sigma, **data})
+        for name, sigma in names.items()
+    }
+
+
+RECIPES = {
+    "ode_forward": Recipe("ode", 20_000, "forward"),
+    "ode_inverse": Recipe("ode", 22_000, "inverse"),
+    "ode_nonidentifiable_forward": Recipe("ode_nonidentifiable", 10_000, "forward"),
+    "ode_nonidentifiable_inverse": Recipe("ode_nonidentifiable", 22_000, "inverse"),
+    "reaction_diffusion": Recipe("reaction_diffusion", 15_000, changes=MUCH_DATA),
+    **_table_2("", 7500, MUCH_DATA),
+    **_table_2("_small", 1000, PAPERS_DATA),
+    "poisson_noisy_icon": Recipe("poisson_noisy", 4000, changes=MUCH_DATA | {"train.model": "icon"}),
+    "poisson_noisy_kl": Recipe(
+        "poisson_noisy", 4000, changes=MUCH_DATA | {"train": {"objective": "kl", "depth": 2, "batch": 64}}
+    ),
+    "poisson_random_boundary": Recipe("poisson_random_boundary", 12_000, changes={"simulate.operators": 100_000}),
+    "poisson_two_peaks": Recipe("poisson_two_peaks", 6000),
+}

@@ -1,0 +1,108 @@
+"""Each network that a run trains, with its loss and its optimiser, kept in step across the ranks."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+import torch.distributed as dist
+from jaxtyping import Float
+from torch import Tensor, nn
+from torch.distributed.optim import ZeroRedundancyOptimizer
+from torch.nn.parallel import DistributedDataParallel
+
+from genicon_models.adversarial import CriticLoss, GeneratorLoss
+from genicon_models.episodes import Episode
+from genicon_models.model import OperatorModel
+from genicon_models.networks.critics import untrained_critic
+from genicon_models.objectives import Objective
+from genicon_models.step import cosine_decay, power_decay, take_step
+from pipeline.training.plan import Plan
+from pipeline.training.soap import Soap
+
+
+@dataclass(frozen=True, kw_only=True)
+class Method:
+    optimiser: type[torch.optim.Optimizer]
+    betas: tuple[float, float]
+    options: Mapping[str, Any]
+    schedule: Callable[[int, float], float]
+    longest_gradient: float
+    updates_per_step: int = 1
+
+
+COMPACT = Method(
+    optimiser=Soap,
+    betas=(0.9, 0.99),
+    options={"precondition_frequency": 20},
+    schedule=partial(power_decay, power=1.0),
+    longest_gradient=1.0,
+)
+# Its error follows the rate down through several orders of magnitude, so it stays long at the small ones.
+LEAST_SQUARES = replace(COMPACT, betas=(0.95, 0.99), schedule=partial(power_decay, power=3.0))
+# The paper's Table 4.
+GENERATOR = Method(
+    optimiser=torch.optim.AdamW, betas=(0.5, 0.9), options={"fused": True}, schedule=cosine_decay, longest_gradient=10.0
+)
+CRITIC = replace(GENERATOR, betas=(0.0, 0.9), updates_per_step=5)
+# SOAP's cost is cubic in the sides of a matrix, and these networks have long ones.
+TOKEN_PER_POINT = replace(GENERATOR, betas=(0.9, 0.999), longest_gradient=1.0)
+
+
+class Learner:
+    def __init__(self, loss: nn.Module, method: Method, peak_rate: float, critic: nn.Module | None = None) -> None:
+        """A `critic` is part of no model, so it is saved with its optimiser."""
+        self.method, self.peak_rate, self.critic = method, peak_rate, critic
+        self.updates_per_step, self.state_file = method.updates_per_step, f"{'critic_' * bool(critic)}optimiser.pt"
+        self.loss = DistributedDataParallel(loss, forward_sync_buffers=False, gradient_as_bucket_view=True)
+        # Each matrix is updated by one rank and sent to the others. That divides SOAP's cost among them,
+        # and keeps their weights equal even where unlike processors would find unlike eigenvectors.
+        self.optimiser = ZeroRedundancyOptimizer(
+            list(loss.parameters()),
+            method.optimiser,
+            parameters_as_bucket_view=True,
+            lr=peak_rate,
+            betas=method.betas,
+            weight_decay=0.0,
+            **method.options,
+        )
+        if method.optimiser is Soap:
+            # SOAP takes its first eigenbases from its first gradient. That has low rank, so rounding would choose
+            # most of them, and the steps would depend on the number of workers. Zeros give the identity.
+            for weights in loss.parameters():
+                weights.grad = torch.zeros_like(weights)
+            self.optimiser.step()
+
+    def update(self, episode: Episode, step: int, progress: float, weight: float) -> Float[Tensor, ""]:
+        rate = self.peak_rate * self.method.schedule(step, progress)
+        return take_step(self.loss, self.optimiser, episode, rate, self.method.longest_gradient, weight)
+
+    def save(self, folder: Path) -> None:
+        """All ranks call this; rank 0 writes."""
+        self.optimiser.consolidate_state_dict(to=0)
+        if dist.get_rank() == 0:
+            torch.save(self.optimiser.state_dict(), folder / self.state_file)
+            if self.critic:
+                weights = {name: tensor.cpu().clone() for name, tensor in self.critic.state_dict().items()}
+                safetensors.torch.save_file(weights, folder / "critic.safetensors")
+
+    def load(self, folder: Path, device: torch.device) -> None:
+        self.optimiser.load_state_dict(torch.load(folder / self.state_file, device, weights_only=True))
+        if self.critic:
+            self.critic.load_state_dict(safetensors.torch.load_file(folder / "critic.safetensors"))
+
+
+def learners_of(model: OperatorModel, plan: Plan) -> list[Learner]:
+    """In the order of their turns. The model's own is last."""
+    if plan.lipschitz:
+        critic = untrained_critic(model, plan.seed)
+        return [
+            Learner(CriticLoss(model, critic, plan.lipschitz, plan.bfloat16), CRITIC, plan.learning_rate, critic),
+            Learner(GeneratorLoss(model, critic, plan.bfloat16), GENERATOR, plan.learning_rate),
+        ]
+    methods = {"compact": COMPACT, "least_squares": LEAST_SQUARES}
+    method = methods.get(plan.architecture.network, TOKEN_PER_POINT)
+    return [Learner(Objective(model, plan.bfloat16), method, plan.learning_rate)]
