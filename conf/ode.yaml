@@ -25,4 +25,4 @@ tasks:
   inverse: {condition: [u], qoi: [c]}
 
 simulate: {operators: 100000, pairs: 16}
-train: {network: least_squares, minutes: 10}
+train: {network: least_squares, exact_demos: true, minutes: 10}

@@ -9,11 +9,15 @@ from genicon_models.model import Context, OperatorModel
 from genicon_models.networks.critics import Critic, Judge
 
 PENALTY_WEIGHT = 0.1
+# Beyond this the exponential goes on as its tangent, so that one wild score cannot overflow.
+LARGEST_EXPONENT = 15
 
 
 def divergence(real: Float[Tensor, "..."], generated: Float[Tensor, "..."]) -> Float[Tensor, ""]:
     """From the critic's scores: a lower bound on KL(real ‖ generated), which the best critic attains."""
-    return real.mean() - (generated - 1).exp().mean()
+    exponent = generated - 1
+    ratios = exponent.clamp_max(LARGEST_EXPONENT).exp() * (1 + (exponent - LARGEST_EXPONENT).relu())
+    return real.mean() - ratios.mean()
 
 
 def gradient_penalty(

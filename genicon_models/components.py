@@ -7,6 +7,7 @@ from jaxtyping import Float, Float64
 from torch import Tensor
 
 from genicon_models.factors import factors_with_gaps, factors_with_noise
+from genicon_models.smoothing import smoothed
 from genicon_models.spec import Variable
 
 # A share of the leading component's size.
@@ -35,8 +36,11 @@ class Components:
         mean = level.expand(variable.size) if variable.periodic else sample.nanmean(dim=0).nan_to_num(float(level))
         centred, noise = sample - mean, torch.zeros(variable.size, dtype=torch.float64)
         if (gaps := bool(centred.isnan().any())) or variable.noisy:
+            seen = float((~centred.isnan()).double().mean())
             shift, loadings, noise, centred = (factors_with_gaps if gaps else factors_with_noise)(centred)
             mean = mean + shift * (not variable.periodic)
+            if variable.noisy and len(variable.axes) == 1:
+                mean, loadings, centred = smoothed(variable.axes[0], mean, loadings, centred, noise, seen)
             modes, sizes, _ = torch.linalg.svd(loadings, full_matrices=False)
         else:
             variances, modes = torch.linalg.eigh(centred.T @ centred / len(sample))

@@ -85,6 +85,10 @@ class OperatorModel(nn.Module, ABC, Generic[Summary]):
         """What a network adds to the score, to train its inner parts directly."""
         return 0.0
 
+    def parameter_groups(self) -> list[list[nn.Parameter]]:
+        """Each has a rate of its own, and its gradient is clipped by itself. Weight decay acts on the last."""
+        return [list(self.parameters())]
+
     def tokens_per_sample(self, batch: Batch) -> int:
         """A measure of the memory that `draw` takes for one sample of every question."""
         return batch.task.numel() * self.spec.architecture.patches

@@ -49,10 +49,10 @@ class Prediction:
 
     @cached_property
     def _mode_weights(self) -> Float64[np.ndarray, " sample"]:
-        # Each variable counts in its own spread, so that its units do not matter.
+        # Each variable counts the same, whatever its units and its number of points.
         parts = [self[name].smooth for name in self.at]
         return mode_weights(
-            np.hstack([part / (part.var(axis=0).mean() ** 0.5 or 1) for part in parts])
+            np.hstack([part / (part.var(axis=0).sum() ** 0.5 or 1) for part in parts])
             if len(parts) > 1
             else self.smooth
         )

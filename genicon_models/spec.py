@@ -99,6 +99,8 @@ class Architecture:
     # Where patches tile two coordinates: how many lie along each.
     tiling: dict[str, int] = field(default_factory=dict)
     network: Network = "compact"
+    # Whether the least-squares network takes a whole demo's equations to be exact.
+    exact_demos: bool = False
 
     @property
     def token_per_point(self) -> bool:

@@ -1,6 +1,7 @@
 """One optimisation step, and the schedules of its learning rate."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from jaxtyping import Float
@@ -12,9 +13,9 @@ WARM_UP_STEPS = 50
 WARM_UP_SHARE = 0.01
 
 
-def power_decay(step: int, progress: float, power: float) -> float:
+def power_decay(step: int, progress: float, power: float, share: float = 1.0) -> float:
     """A share of the peak rate: a short warm-up, then down to zero at the end of the budget."""
-    return min(1.0, (step + 1) / WARM_UP_STEPS) * (1 - progress) ** power
+    return share * min(1.0, (step + 1) / WARM_UP_STEPS) * (1 - progress) ** power
 
 
 def cosine_decay(step: int, progress: float) -> float:
@@ -25,17 +26,22 @@ def cosine_decay(step: int, progress: float) -> float:
 
 
 def take_step(
-    objective: nn.Module, optimiser: torch.optim.Optimizer, episode: Episode, rate: float, longest: float, weight: float
+    objective: nn.Module,
+    optimiser: torch.optim.Optimizer,
+    episode: Episode,
+    rates: Sequence[float],
+    longest: float,
+    weight: float,
 ) -> Float[Tensor, ""]:
-    """Returns the loss. The gradient is clipped to the norm `longest`.
+    """Returns the loss. Each of the optimiser's groups has its own rate, and its gradient is cut to the norm `longest`.
 
     Workers' gradients are averaged, so one with a larger share needs a `weight` above 1.
     """
-    for group in optimiser.param_groups:
-        group["lr"] = rate
     optimiser.zero_grad()
     loss = objective(episode) * weight
     loss.backward()
-    nn.utils.clip_grad_norm_(objective.parameters(), longest, foreach=True)
+    for group, rate in zip(optimiser.param_groups, rates, strict=True):
+        group["lr"] = rate
+        nn.utils.clip_grad_norm_(group["params"], longest, foreach=True)
     optimiser.step()
     return loss.detach()

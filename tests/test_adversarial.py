@@ -19,6 +19,12 @@ def test_the_best_critic_gives_the_kl_divergence_and_any_other_less():
     assert max(bound(0.4, 0.82), bound(0.8, 0.82), bound(0.6, 0.6), bound(0.6, 1.0)) < 0.17
 
 
+def test_a_wild_score_leaves_the_loss_and_its_gradient_finite():
+    generated = torch.tensor([0.0, 500.0], requires_grad=True)
+    divergence(torch.zeros(2), generated).backward()
+    assert -1e7 < generated.grad[1] < generated.grad[0] < 0
+
+
 @pytest.mark.parametrize("cells", [5, 50])
 @pytest.mark.parametrize(("slope", "penalty"), [(0.5, 0), (2, 0), (6, 8)])
 def test_the_penalty_is_one_sided_and_the_same_on_any_grid(cells, slope, penalty):

@@ -42,6 +42,12 @@ def test_variables_keep_to_one_peak_whatever_their_units():
     assert prediction["b"].mode[0] == pytest.approx(prediction.mode[1])
 
 
+def test_a_scalars_peaks_are_found_beside_a_function():
+    normals = sobol_normals(0, 2)
+    samples = np.hstack([np.where(normals[:, :1] < 0.5, 1.0, -1.0), normals[:, 1:] * X.T])
+    assert Prediction(samples, {"s": X[:1], "u": X})["s"].mode == pytest.approx(1)
+
+
 @pytest.mark.parametrize("count", [1, 2, 3, 7])
 def test_few_samples_or_equal_ones_still_have_a_mode(count):
     assert Prediction(np.full((count, 20), 2.0), {"u": X}).mode == pytest.approx(2)

@@ -108,6 +108,11 @@ def test_a_prompt_with_too_many_points_for_tokens_is_refused(poisson_store):
         model.sample([pair] * 50, {"k": pair["k"]})
 
 
+def test_long_prompts_get_a_smaller_batch(coarse_store, poisson_store):
+    short, long = (make_job(store, network="decoder", objective="kl").plan for store in (coarse_store, poisson_store))
+    assert (short.batch, long.batch) == (8, 1)
+
+
 @pytest.mark.parametrize("network", ["decoder", "encoder_decoder"])
 def test_a_token_per_point_learns_from_the_demos(coarse_store, network):
     icon = train_here(coarse_store, network=network, model="icon", steps=250, questions=1, learning_rate=3e-3, **SMALL)

@@ -16,7 +16,11 @@ from pipeline.store.reading import Store
 from pipeline.training.loop import Rank
 from tests.helpers import ROOT, make_job, process_group
 
-EXAMPLES = ["format_1/rig", "format_1/ring", "format_2/rig", "format_2/ring", "format_2/plane"]
+EXAMPLES = [
+    *(f"format_1/{name}" for name in ("rig", "ring")),
+    *(f"format_2/{name}" for name in ("rig", "ring", "plane")),
+    *(f"format_3/{name}" for name in ("equations", "contest", "decoder", "encoder")),
+]
 
 
 @pytest.fixture(params=EXAMPLES)

@@ -165,6 +165,26 @@ def test_components_and_noise_are_recovered_from_noisy_or_scattered_points(noise
     found = Components.of(
         Variable(axes=(Axis(name="x", grid=tuple(x.tolist())),), noisy=noise > 0), torch.from_numpy(values)
     )
-    np.testing.assert_allclose(found.sizes[: found.rank(1)], sizes, rtol=0.06)
+    np.testing.assert_allclose(found.sizes[:3], sizes, rtol=0.06)
+    # Where noise could hide more components, two small ones are kept in reserve.
+    assert found.rank(1) == 3 + 2 * (noise > 0)
+    assert (found.sizes[3 : found.rank(1)] < noise / 2).all()
     np.testing.assert_allclose(found.noise, scatter, rtol=0.08, atol=2e-4)
     np.testing.assert_allclose(found.mean, 300, atol=0.04)
+
+
+@pytest.mark.parametrize(("shape", "smoothed"), [("wave", True), ("ring", True), ("jump", False)])
+def test_the_basis_from_noisy_points_holds_the_noise_free_functions(shape, smoothed):
+    random, x = np.random.default_rng(0), np.arange(60) / 60
+    modes = {
+        "wave": [np.sin(3 * x), np.exp(-2 * x), 0.01 * x**4],
+        "ring": [np.sin(2 * np.pi * x), np.cos(4 * np.pi * x), 0.003 * np.sin(6 * np.pi * x)],
+        "jump": [np.sin(3 * x), x > 0.4, x > 0.7],
+    }[shape]
+    clean = random.normal(size=(4000, 3)) @ np.array(modes)
+    axis = Axis(name="x", grid=tuple(x.tolist()), period=1.0 if shape == "ring" else None)
+    noisy = torch.from_numpy(clean + 0.1 * random.normal(size=clean.shape))
+    found = Components.of(Variable(axes=(axis,), noisy=True), noisy)
+    centred = torch.from_numpy(clean) - found.mean
+    missed = (centred - centred @ found.modes @ found.modes.T).square().mean().sqrt()
+    assert missed < (3e-4 if smoothed else 5e-3)

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 # Equations start out weighing far more than the prior, or the optimiser would first have to undo its pull.
 FIRST_LOG_WEIGHT = 3.5
+WHOLE_LOG_WEIGHT = 5
 MAX_LOG_WEIGHT = 14
 
 
@@ -36,9 +37,16 @@ class Equations(nn.Module):
             nn.init.constant_(weights.get_parameter("bias"), FIRST_LOG_WEIGHT)
 
     def forward(
-        self, values: Float[Tensor, "prompt pair value"], signs: Float[Tensor, "prompt pair sign"]
+        self,
+        values: Float[Tensor, "prompt pair value"],
+        signs: Float[Tensor, "prompt pair sign"],
+        lack: Float[Tensor, "prompt pair 1"] | None = None,
     ) -> list[Float[Tensor, "prompt pair _ _"]]:
-        """Each system's rows, with the right-hand side last."""
+        """Each system's rows, with the right-hand side last.
+
+        Given each pair's `lack` of readings, a pair that lacks none has equal weights on all its equations. If it could
+        turn some off, training would perfect only as many as several demos need, and one demo would never be enough.
+        """
         described = self.describe(torch.cat([values.detach(), signs], dim=-1)).tanh()
         hidden = self.embed(nn.functional.pad(values, (0, 1), value=1.0))
         if self.bend is not None:
@@ -46,6 +54,9 @@ class Equations(nn.Module):
         hidden = hidden + self.product(self.first(hidden) * self.second(hidden))
         systems = []
         for terms, weights, start in zip(self.terms, self.weights, self.start, strict=True):
-            weight = weights(described).clamp(-MAX_LOG_WEIGHT, MAX_LOG_WEIGHT).exp()
+            logs = weights(described)
+            if lack is not None:
+                logs = WHOLE_LOG_WEIGHT - lack + (logs - FIRST_LOG_WEIGHT) * (2 * lack).tanh()
+            weight = logs.clamp(-MAX_LOG_WEIGHT, MAX_LOG_WEIGHT).exp()
             systems.append((terms(hidden).unflatten(-1, start.shape) + start) * weight[..., None])
         return systems

@@ -13,20 +13,25 @@ from jaxtyping import Bool, Float, Float64
 from torch import Tensor, nn
 
 from genicon_models.batch import Batch
-from genicon_models.codec import Encoding
+from genicon_models.codec import Codec, Encoding
 from genicon_models.model import NOISE_SIZES, Context, Drawn, OperatorModel
 from genicon_models.networks.equations import Equations, small_mlp
 from genicon_models.networks.gaussians import Gaussian
 from genicon_models.networks.head import Head
+from genicon_models.networks.trunk import normalised
 from genicon_models.spec import OPERATOR_NOISE, ModelSpec
 
 ROWS_PER_DEMO = 12
 SPARE_ROWS = 2
 SCORED_POINTS = 2
 FIRST_SHARING_ANGLE = 0.6
+# The head must find sharp features of the solution, such as the edge of a prior, from a faint signal.
+MAGNIFIED = 5
 # No direction of an answer is asked to be surer than this share of its whole spread. Otherwise the optimiser's noise
 # in the surest equations would leak into the doubtful directions, which are the ones that users see.
 LEAST_SHARE_OF_SPREAD = 3e-3
+# Components below this share of the first are blurred less, or early on no equation could say anything about them.
+SMALL_COMPONENT = 0.1
 
 
 @dataclass(frozen=True)
@@ -75,7 +80,8 @@ class LeastSquaresModel(OperatorModel[Solved]):
         # A rough equation is of use beside few demos, and only harms beside many. So each pair knows their number.
         counted = torch.arange(self.spec.architecture.max_demos, device=values.device) < demos
         signs = torch.cat([*map(_signs, encodings.values()), counted.expand(*values.shape[:2], -1)], dim=-1)
-        operator, misfits = self._read_demos(values[:, :demos], signs[:, :demos])
+        lack = torch.cat([_lack(self.codecs[name], each) for name, each in encodings.items()], dim=-1).mean(-1, True)
+        operator, misfits = self._read_demos(values[:, :demos], signs[:, :demos], lack[:, :demos])
 
         asked = torch.cat([signs[:, demos:], nn.functional.one_hot(batch.task, len(self.spec.tasks))], dim=-1)
         question = _knowing(operator, values[:, demos:] * self.is_condition[batch.task], asked)
@@ -85,20 +91,23 @@ class LeastSquaresModel(OperatorModel[Solved]):
             begun = encodings[name]
             precision = (begun.factor @ begun.factor.mT)[begun.design[:, demos:]]
             answers[name] = Gaussian.solving(rows, begun.coefficients[:, demos:], precision)
-        solutions = [part for answer in answers.values() for part in _as_inputs(answer)]
+        solutions = [part for mean, doubt in map(_as_inputs, answers.values()) for part in (MAGNIFIED * mean, doubt)]
         # Detached, so that the head's noisy gradients leave the equations alone.
         found = torch.cat([*question, *solutions], dim=-1).detach()
         return Solved(self.context(torch.cat([found, misfits[:, None].expand(*found.shape[:2], -1)], -1)), answers)
 
     def _read_demos(
-        self, values: Float[Tensor, "prompt demo value"], signs: Float[Tensor, "prompt demo sign"]
+        self,
+        values: Float[Tensor, "prompt demo value"],
+        signs: Float[Tensor, "prompt demo sign"],
+        lack: Float[Tensor, "prompt demo 1"],
     ) -> tuple[Gaussian, Float[Tensor, "prompt misfit"]]:
         """The operator, and how the demos lie around it. That tells the head what least squares cannot."""
         demos, most = values.shape[1], max(1, self.spec.architecture.max_demos)
         identity = torch.eye(self.unknowns, dtype=torch.float64, device=values.device)
         inputs = values, signs
         for equations in self.rounds:
-            (rows,) = equations(*inputs)
+            (rows,) = equations(*inputs, lack if self.spec.architecture.exact_demos else None)
             # More demos than in training weigh as much together as the most seen then.
             pooled = rows.flatten(1, 2) * (most / max(most, demos)) ** 0.5
             operator = Gaussian.solving(pooled, identity.new_zeros(1, self.unknowns), identity[None])
@@ -112,10 +121,7 @@ class LeastSquaresModel(OperatorModel[Solved]):
     ) -> dict[str, Drawn]:
         tokens = context.summary.tokens[:, :, None]
         if self.spec.architecture.generative:
-            # A rotation changes no single answer's law, so only the joint score moves it, and it is learned quickly.
-            angle = FIRST_SHARING_ANGLE + self.sharing(tokens)
-            mixed = angle.cos() * noise[..., self.shared] + angle.sin() * noise[..., : len(self.shared)]
-            noise = noise.index_copy(-1, torch.tensor(self.shared, device=noise.device), mixed)
+            noise = self._shared_out(noise, tokens)
         outputs = self.head(tokens, noise)[..., 0, :]
         standardised, sizes = outputs.split([sum(self.ranks), sum(self.sizes)], dim=-1)
         if self.spec.architecture.generative:
@@ -128,15 +134,31 @@ class LeastSquaresModel(OperatorModel[Solved]):
             drawn[name] = Drawn(codec.complete(answer.mean), change, noise_sizes)
         return drawn
 
+    def _shared_out(
+        self, noise: Float[Tensor, "prompt question sample noise"], tokens: Float[Tensor, "prompt question 1 width"]
+    ) -> Float[Tensor, "prompt question sample noise"]:
+        """Turns the operator's part of η into the pair's. No single answer's law changes, only what questions share."""
+        angle = FIRST_SHARING_ANGLE + self.sharing(normalised(tokens.detach())) * 4 / tokens.shape[-1]
+        common, own = noise[..., : len(self.shared)], noise[..., self.shared]
+        turned = torch.cat([angle.cos() * common - angle.sin() * own, angle.sin() * common + angle.cos() * own], dim=-1)
+        return noise.index_copy(-1, torch.tensor([*range(len(self.shared)), *self.shared], device=noise.device), turned)
+
     def unit_of_error(self, context: Context[Solved], name: str) -> Float64[Tensor, "..."]:
         """Each question's own spread. Otherwise prompts that leave much in doubt would drown out the exact ones."""
         codec = self.codecs[name]
         variances = context.summary.answers[name].variances * codec.basis.square().mean(dim=0)
         return (variances.sum(dim=-1, keepdim=True) + codec.noise.square().mean() * codec.variable.noisy).sqrt()
 
+    def parameter_groups(self) -> list[list[nn.Parameter]]:
+        """The equations' gradient is far the longest and swings widely. Clipped with it, the head's would swing too."""
+        equations = [*self.rounds.parameters(), *self.from_question.parameters()]
+        return [equations, [weights for weights in self.parameters() if all(weights is not each for each in equations)]]
+
     def scored_stride(self, name: str) -> int:
         """The likelihood sees every point, so a few for each coefficient are enough."""
-        return max(1, self.spec.variables[name].size // (SCORED_POINTS * self.spec.ranks[name]))
+        variable = self.spec.variables[name]
+        # In two coordinates a stride could keep to one edge.
+        return max(1, variable.size // (SCORED_POINTS * self.spec.ranks[name])) if len(variable.axes) == 1 else 1
 
     def own_loss(
         self, context: Context[Solved], answers: dict[str, Float[Tensor, "prompt question _"]]
@@ -151,7 +173,7 @@ class LeastSquaresModel(OperatorModel[Solved]):
                 truth, doubt = answer.given(codec.basis, centred, seen / codec.noise.square())
             else:
                 truth, doubt = centred @ (codec.basis / squares), torch.diag(codec.noise.square() / squares)
-            blur = (LEAST_SHARE_OF_SPREAD * unit) ** 2 * len(codec.mean) / squares
+            blur = (LEAST_SHARE_OF_SPREAD * unit) ** 2 * len(codec.mean) / (squares + SMALL_COMPONENT**2 * squares[0])
             losses.append((answer.surprise(truth, doubt, blur) * asked).mean())
         return torch.stack(losses).sum().float()
 
@@ -160,6 +182,12 @@ def _signs(encoding: Encoding) -> Float[Tensor, "prompt pair sign"]:
     """The features' doubts span many orders of magnitude, and each of them matters here."""
     width = encoding.features.shape[-1]
     return torch.cat([1 + encoding.doubt[:, :, 0, :width].log() / 2, encoding.doubt[:, :, 0, width:]], dim=-1)
+
+
+def _lack(codec: Codec, encoding: Encoding) -> Float[Tensor, "prompt pair feature"]:
+    """The logarithm of each feature's doubt, over that which a whole and unrounded reading leaves."""
+    least = (1 + (codec.basis / codec.noise[..., None]).square().sum(dim=0)) ** -0.25
+    return (encoding.doubt[:, :, 0, : codec.width] / least.float()).log().relu()
 
 
 def _as_inputs(solved: Gaussian) -> tuple[Float[Tensor, "*systems unknown"], Float[Tensor, "*systems unknown"]]:

@@ -53,11 +53,7 @@ class PointEmbedding(nn.Module):
     def prompt(self, batch: Batch, codecs: Mapping[str, Codec]) -> Tokens:
         """The demos in turn, and then what is given of the question."""
         demos, questions = batch.demos, batch.task.shape[1]
-        if (length := (demos + 1) * sum(each.values.shape[-1] for each in batch.readings.values())) > MAX_TOKENS:
-            raise InputError(
-                f"This model takes a token for each point, and at most {MAX_TOKENS:,} in a prompt, not {length:,}. "
-                "Give fewer demos or points."
-            )
+        require_few_tokens(tokens_in(batch))
         places = torch.arange(demos + questions, device=batch.task.device) % max(1, self.spec.architecture.max_demos)
         places[demos:] = -2
         vectors, seen = [], []
@@ -88,6 +84,19 @@ class PointEmbedding(nn.Module):
         positions = nn.functional.pad((4 * (points - low) / (high - low) - 2).float(), (0, MAX_AXES - len(low)))
         code = self.variables[list(self.spec.variables).index(name)]
         return self.project(torch.cat([positions, values[..., None]], dim=-1)) + code
+
+
+def tokens_in(batch: Batch) -> int:
+    """In each question's sequence. Every pair is padded to the batch's longest reading of each variable."""
+    return (batch.demos + 1) * sum(each.values.shape[-1] for each in batch.readings.values())
+
+
+def require_few_tokens(tokens: int) -> None:
+    if tokens > MAX_TOKENS:
+        raise InputError(
+            f"This network takes a token for each point, and at most {MAX_TOKENS:,} in a prompt. The number of pairs "
+            f"times the most points in a pair is {tokens:,}. Use fewer demos or points, or the compact network."
+        )
 
 
 def _grid(codec: Codec) -> Float[Tensor, "point axis"]:

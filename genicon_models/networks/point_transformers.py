@@ -1,5 +1,7 @@
 """The paper's networks: the decoder of its Table 3, and the encoder–decoder of its ICON results."""
 
+from collections.abc import Iterator
+
 import torch
 from jaxtyping import Bool, Float
 from torch import Tensor, nn
@@ -8,14 +10,19 @@ from torch.nn.functional import scaled_dot_product_attention
 from genicon_models.batch import Batch
 from genicon_models.codec import Encoding
 from genicon_models.model import NOISE_SIZES, Context, Drawn, OperatorModel
-from genicon_models.networks.point_tokens import PointEmbedding, Tokens
+from genicon_models.networks.point_tokens import PointEmbedding, Tokens, tokens_in
 from genicon_models.spec import NOISE_TOKENS, Architecture, ModelSpec
 
 # Each head is as wide as a token. Only so does Table 3's network have its 3.9M parameters.
 HEADS = 8
 FEEDFORWARD_WIDTHS = 4
-# Bounds the memory of the masks: sequences times the square of their length.
+# Bounds the memory of prediction: sequences times the square of their length.
 ATTENTION_BUDGET = 2**24
+
+
+def _in_pieces(vectors: Float[Tensor, "sequence token width"], *alongside: Tensor) -> Iterator[tuple[Tensor, ...]]:
+    size = max(1, ATTENTION_BUDGET // vectors.shape[1] ** 2)
+    return zip(*(part.split(size) for part in (vectors, *alongside)), strict=True)
 
 
 class Layer(nn.Module):
@@ -63,8 +70,7 @@ class Stack(nn.Module):
         """The mask is causal by pairs, so that the order of one pair's points means nothing."""
         earlier = tokens.turn[:, None] >= tokens.turn
         itself = torch.eye(len(earlier), dtype=torch.bool, device=earlier.device)
-        size = max(1, ATTENTION_BUDGET // earlier.numel())
-        pieces = zip(tokens.vectors.split(size), tokens.seen.split(size), strict=True)
+        pieces = _in_pieces(tokens.vectors, tokens.seen)
         return torch.cat([self(vectors, earlier & seen[:, None] | itself) for vectors, seen in pieces])
 
 
@@ -86,7 +92,7 @@ class PointModel(OperatorModel[Tokens]):
         return self.embed.prompt(batch, self.codecs)
 
     def tokens_per_sample(self, batch: Batch) -> int:
-        return batch.task.numel() * (batch.demos + 1) * sum(each.values.shape[-1] for each in batch.readings.values())
+        return batch.task.numel() * tokens_in(batch)
 
     def draw(
         self, context: Context[Tokens], noise: Float[Tensor, "prompt question sample noise"], bfloat16: bool
@@ -105,8 +111,10 @@ class PointModel(OperatorModel[Tokens]):
                 last = Tokens.in_one_turn(queries, ~always, context.batch.demos + 2)
                 answered = self.decoder.causally(Tokens.joined([prompt, last]))[:, -queries.shape[1] :]
             else:
-                seen = prompt.seen[:, None]
-                answered = self.decoder(queries, seen, self.encoder(prompt.vectors, seen))
+                pieces = _in_pieces(prompt.vectors, prompt.seen[:, None], queries)
+                answered = torch.cat(
+                    [self.decoder(asked, seen, self.encoder(given, seen)) for given, seen, asked in pieces]
+                )
         outputs = self.out(answered.float()).unflatten(0, noise.shape[:3]).split(list(sizes.values()), dim=3)
         drawn = {}
         for name, part in zip(sizes, outputs, strict=True):

@@ -64,6 +64,7 @@ class Training(Section):
     network: Literal["compact", "least_squares", "decoder", "encoder_decoder"] = omissible(
         "compact", "The last two are the paper's, with a token for each point."
     )
+    exact_demos: bool = omissible(False, "For least_squares, where the operator fixes each answer, with no noise.")
     objective: Literal["score", "kl"] = omissible("score", "kl is the paper's adversarial objective, for GenICON.")
     lipschitz: PositiveFloat | None = omissible(None, "The critic's Lipschitz constant under objective: kl.")
     minutes: PositiveFloat | None = None
@@ -75,6 +76,9 @@ class Training(Section):
     depth: int | None = Field(default=None, ge=1, le=48)
     patches: int | None = Field(default=None, ge=1, le=256)
     learning_rate: float | None = Field(default=None, gt=0, le=1)
+    weight_decay: Annotated[float, Field(ge=0, le=10)] = omissible(
+        0.0, "Pulls weights to zero. It helps with noise or few data."
+    )
     precision: Literal["float32", "bfloat16"] | None = None
     seed: Seed = 0
 

@@ -42,7 +42,8 @@ def table_2(setting: Setting) -> Study:
     method = (
         f"−u″ = k, with one random offset on each curve. {setting.operators:,} operators, 25 evenly spaced points and "
         f"{SAMPLES:,} samples. σ̂ is the root of the mean variance. The exact spread is about σ√(1 + 1/n) for n demos, "
-        "not σ. The CRPS ratio is ours over the exact posterior's, so 1 is the limit."
+        "not σ. The CRPS ratio is ours over the exact posterior's, so 1 is the limit. It scores our samples as they "
+        f"are; the fair estimator, which assumes independent ones, would take {1 / SAMPLES:g} off it."
     )
     return Study("Table 2 and Figure 7: the spread of the samples", method, rows, pictures)
 

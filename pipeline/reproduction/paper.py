@@ -35,7 +35,8 @@ def gather_models(
     """Where each model is: shipped, or in `folder` once it has been trained anew."""
     for count, name in enumerate(retrained, start=1):
         say(f"Model {count} of {len(retrained)}: {name}.")
-        retrain(name, home, folder / name, workers, device)
+        # A home of their own, or a recipe would extend or clash with the user's store of the same name.
+        retrain(name, Home(home.at("reproduction")), folder / name, workers, device)
     return {name: str(folder / name) if name in retrained else f"pretrained:{name}" for name in RECIPES}
 
 

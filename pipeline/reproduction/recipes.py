@@ -10,7 +10,7 @@ from pipeline.config.loading import load_experiment
 # The ends of the names of the models for Table 2.
 NOISES = {"": 0.1, "_050": 0.05, "_025": 0.025}
 # 100 of these operators are for training, which makes the paper's 1,000 pairs.
-PAPERS_DATA = {"simulate.operators": 111, "simulate.pairs": 10}
+PAPERS_DATA: dict[str, Any] = {"simulate.operators": 111, "simulate.pairs": 10, "train.weight_decay": 1.0}
 # With noise in the answers, a network would learn some of it by heart from fewer.
 MUCH_DATA: dict[str, Any] = {"simulate.operators": 150_000}
 
@@ -36,17 +36,17 @@ def _table_2(ending: str, steps: int, data: Mapping[str, Any]) -> dict[str, Reci
 
 
 RECIPES = {
-    "ode_forward": Recipe("ode", 20_000, "forward"),
-    "ode_inverse": Recipe("ode", 22_000, "inverse"),
-    "ode_nonidentifiable_forward": Recipe("ode_nonidentifiable", 10_000, "forward"),
-    "ode_nonidentifiable_inverse": Recipe("ode_nonidentifiable", 22_000, "inverse"),
-    "reaction_diffusion": Recipe("reaction_diffusion", 15_000, changes=MUCH_DATA),
+    "ode_forward": Recipe("ode", 10_000, "forward"),
+    "ode_inverse": Recipe("ode", 15_000, "inverse"),
+    "ode_nonidentifiable_forward": Recipe("ode_nonidentifiable", 6000, "forward"),
+    "ode_nonidentifiable_inverse": Recipe("ode_nonidentifiable", 20_000, "inverse"),
+    "reaction_diffusion": Recipe("reaction_diffusion", 12_000, changes=MUCH_DATA),
     **_table_2("", 7500, MUCH_DATA),
-    **_table_2("_small", 1000, PAPERS_DATA),
-    "poisson_noisy_icon": Recipe("poisson_noisy", 4000, changes=MUCH_DATA | {"train.model": "icon"}),
+    **_table_2("_small", 700, PAPERS_DATA),
+    "poisson_noisy_icon": Recipe("poisson_noisy", 2500, changes=MUCH_DATA | {"train.model": "icon"}),
     "poisson_noisy_kl": Recipe(
-        "poisson_noisy", 4000, changes=MUCH_DATA | {"train": {"objective": "kl", "depth": 2, "batch": 64}}
+        "poisson_noisy", 2000, changes=MUCH_DATA | {"train": {"objective": "kl", "depth": 2, "batch": 64}}
     ),
-    "poisson_random_boundary": Recipe("poisson_random_boundary", 12_000, changes={"simulate.operators": 100_000}),
-    "poisson_two_peaks": Recipe("poisson_two_peaks", 6000),
+    "poisson_random_boundary": Recipe("poisson_random_boundary", 7500, changes={"simulate.operators": 100_000}),
+    "poisson_two_peaks": Recipe("poisson_two_peaks", 4000),
 }

@@ -16,6 +16,7 @@ class Distance(Sums):
 
     questions: int
     crps: float
+    fair_crps: float
     exact_crps: float
     variance: float
     exact_variance: float
@@ -26,10 +27,12 @@ class Distance(Sums):
         own, other = (_summed_gaps(each.ordered) for each in (prediction, exact))
         both = np.sort(np.concatenate([prediction.ordered, exact.ordered]).T).T
         count, exact_count = len(prediction.samples), len(exact.samples)
+        across = (_summed_gaps(both) - own - other) / (count * exact_count)
         return cls(
             questions=1,
             # Of the samples as they are. The fair estimator assumes independent ones, and would flatter ours.
-            crps=(_summed_gaps(both) - own - other) / (count * exact_count) - own / count**2,
+            crps=across - own / count**2,
+            fair_crps=across - own / (count * max(1, count - 1)),
             exact_crps=other / exact_count**2,
             variance=np.square(prediction.std).mean(),
             exact_variance=np.square(exact.std).mean(),
@@ -44,6 +47,7 @@ class Distance(Sums):
             "crps": float(self.crps / count),
             "exact_crps": float(self.exact_crps / count),
             "crps_ratio": float(self.crps / self.exact_crps) if self.exact_crps > 0 else None,
+            "fair_crps_ratio": float(self.fair_crps / self.exact_crps) if self.exact_crps > 0 else None,
             "spread": float(np.sqrt(self.variance / count)) if np.isfinite(self.variance) else None,
             "exact_spread": float(np.sqrt(self.exact_variance / count)),
             "mean_offset": float(np.sqrt(self.squared_offset / count)),

@@ -12,7 +12,7 @@ from genicon_models.noise import point_noise
 from genicon_models.prediction import Prediction
 from pipeline.config.experiment import Experiment
 from pipeline.config.grid import Axis
-from pipeline.config.loading import load_experiment
+from pipeline.config.loading import load_experiment, shipped_configs
 from pipeline.equations.gaussian_process import Kernel, correlate
 from pipeline.equations.instances import Instances
 from pipeline.equations.solvers import solve
@@ -43,7 +43,7 @@ def _as_posed(experiment: Experiment, task: str) -> dict[str, Any]:
 
 @cache
 def _shipped_as_posed(name: str) -> list[dict[str, Any]]:
-    experiment = load_experiment(name)
+    experiment = load_experiment(str(shipped_configs()[name]))
     return [_as_posed(experiment, task) for task in experiment.tasks]
 
 

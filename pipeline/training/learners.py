@@ -1,6 +1,6 @@
 """Each network that a run trains, with its loss and its optimiser, kept in step across the ranks."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -29,7 +29,7 @@ class Method:
     optimiser: type[torch.optim.Optimizer]
     betas: tuple[float, float]
     options: Mapping[str, Any]
-    schedule: Callable[[int, float], float]
+    schedules: Sequence[Callable[[int, float], float]]  # for each group of parameters
     longest_gradient: float
     updates_per_step: int = 1
 
@@ -38,14 +38,26 @@ COMPACT = Method(
     optimiser=Soap,
     betas=(0.9, 0.99),
     options={"precondition_frequency": 20},
-    schedule=partial(power_decay, power=1.0),
+    schedules=[partial(power_decay, power=1.0)],
     longest_gradient=1.0,
 )
-# Its error follows the rate down through several orders of magnitude, so it stays long at the small ones.
-LEAST_SQUARES = replace(COMPACT, betas=(0.95, 0.99), schedule=partial(power_decay, power=3.0))
+# The equations' error follows the rate down through several orders of magnitude, so it stays long at the small ones.
+# The head's signal is faint, and at their rate it would learn only to ignore its inputs.
+LEAST_SQUARES = replace(
+    COMPACT,
+    betas=(0.95, 0.99),
+    schedules=(
+        partial(power_decay, power=3.0),
+        partial(power_decay, power=1.0, share=0.2),
+    ),
+)
 # The paper's Table 4.
 GENERATOR = Method(
-    optimiser=torch.optim.AdamW, betas=(0.5, 0.9), options={"fused": True}, schedule=cosine_decay, longest_gradient=10.0
+    optimiser=torch.optim.AdamW,
+    betas=(0.5, 0.9),
+    options={"foreach": True},
+    schedules=[cosine_decay],
+    longest_gradient=10.0,
 )
 CRITIC = replace(GENERATOR, betas=(0.0, 0.9), updates_per_step=5)
 # SOAP's cost is cubic in the sides of a matrix, and these networks have long ones.
@@ -53,18 +65,21 @@ TOKEN_PER_POINT = replace(GENERATOR, betas=(0.9, 0.999), longest_gradient=1.0)
 
 
 class Learner:
-    def __init__(self, loss: nn.Module, method: Method, peak_rate: float, critic: nn.Module | None = None) -> None:
+    def __init__(self, loss: nn.Module, method: Method, plan: Plan, critic: nn.Module | None = None) -> None:
         """A `critic` is part of no model, so it is saved with its optimiser."""
-        self.method, self.peak_rate, self.critic = method, peak_rate, critic
+        self.method, self.peak_rate, self.critic = method, plan.learning_rate, critic
         self.updates_per_step, self.state_file = method.updates_per_step, f"{'critic_' * bool(critic)}optimiser.pt"
+        parts = loss.model.parameter_groups() if isinstance(loss, Objective) else [list(loss.parameters())]
+        groups: list[dict[str, Any]] = [{"params": part} for part in parts]
+        groups[-1]["weight_decay"] = plan.weight_decay
         self.loss = DistributedDataParallel(loss, forward_sync_buffers=False, gradient_as_bucket_view=True)
         # Each matrix is updated by one rank and sent to the others. That divides SOAP's cost among them,
         # and keeps their weights equal even where unlike processors would find unlike eigenvectors.
         self.optimiser = ZeroRedundancyOptimizer(
-            list(loss.parameters()),
+            groups,
             method.optimiser,
             parameters_as_bucket_view=True,
-            lr=peak_rate,
+            lr=plan.learning_rate,
             betas=method.betas,
             weight_decay=0.0,
             **method.options,
@@ -77,8 +92,8 @@ class Learner:
             self.optimiser.step()
 
     def update(self, episode: Episode, step: int, progress: float, weight: float) -> Float[Tensor, ""]:
-        rate = self.peak_rate * self.method.schedule(step, progress)
-        return take_step(self.loss, self.optimiser, episode, rate, self.method.longest_gradient, weight)
+        rates = [self.peak_rate * schedule(step, progress) for schedule in self.method.schedules]
+        return take_step(self.loss, self.optimiser, episode, rates, self.method.longest_gradient, weight)
 
     def save(self, folder: Path) -> None:
         """All ranks call this; rank 0 writes."""
@@ -100,9 +115,9 @@ def learners_of(model: OperatorModel, plan: Plan) -> list[Learner]:
     if plan.lipschitz:
         critic = untrained_critic(model, plan.seed)
         return [
-            Learner(CriticLoss(model, critic, plan.lipschitz, plan.bfloat16), CRITIC, plan.learning_rate, critic),
-            Learner(GeneratorLoss(model, critic, plan.bfloat16), GENERATOR, plan.learning_rate),
+            Learner(CriticLoss(model, critic, plan.lipschitz, plan.bfloat16), CRITIC, plan, critic),
+            Learner(GeneratorLoss(model, critic, plan.bfloat16), GENERATOR, plan),
         ]
     methods = {"compact": COMPACT, "least_squares": LEAST_SQUARES}
     method = methods.get(plan.architecture.network, TOKEN_PER_POINT)
-    return [Learner(Objective(model, plan.bfloat16), method, plan.learning_rate)]
+    return [Learner(Objective(model, plan.bfloat16), method, plan)]

@@ -62,8 +62,9 @@ class Rank:
         began, saved = time.monotonic() - seconds, seconds
         turns, losses = [learner for learner in self.learners for _ in range(learner.updates_per_step)], []
         while (progress := plan.progress(step, seconds)) < 1:
-            for turn, learner in enumerate(turns, start=step * len(turns)):
-                episode = self.episodes.at(turn, self.lanes).to(self.device)
+            for turn, learner in enumerate(turns):
+                # Tasks take turns too, so a learner that always had the same batch of a step could miss one.
+                episode = self.episodes.at(step * len(turns) + (step + turn) % len(turns), self.lanes).to(self.device)
                 loss = learner.update(episode, step, progress, len(self.lanes) * world / plan.lanes)
             # Only rank 0's clock counts: ranks that each read their own would stop at different steps, and hang.
             clock = time.monotonic() - began if dist.get_rank() == 0 else 0.0

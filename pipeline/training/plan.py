@@ -9,6 +9,7 @@ import torch
 
 from genicon_models.components import SMOOTH_RANK, Components
 from genicon_models.errors import InputError
+from genicon_models.networks.point_tokens import require_few_tokens
 from genicon_models.patches import choose_patches
 from genicon_models.spec import Architecture
 from pipeline.config.experiment import Training
@@ -47,6 +48,10 @@ PRESETS = {
 ADVERSARIAL_RATE_SHARE = 0.2
 LIPSCHITZ = 10.0
 SCORED_SAMPLES = 4
+# With a token for each point, a layer keeps about this much for each two tokens of a question: under a score, and
+# under the adversarial objective, which cannot use fused attention. The default batch fits the memory of a CPU or GPU.
+ATTENTION_BYTES = {False: 32, True: 384}
+ATTENTION_MEMORY = {False: 4e9, True: 30e9}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,6 +83,7 @@ class Plan:
     bfloat16: bool
     seed: int
     lipschitz: float | None = None  # of the critic; None where the objective is a score
+    weight_decay: float = 0.0
 
     @property
     def samples(self) -> int:
@@ -128,26 +134,33 @@ def make_plan(
     preset, adversarial = PRESETS[kind, workers.on_gpus], settings.objective == "kl"
     pairs = min(view.distinct_pairs(task) for view in views for task in view.tasks)
     demos = min(settings.demos, pairs - 1)
+    questions, depth = min(settings.questions, pairs - demos), settings.depth or preset.depth
     batch = settings.batch or preset.batch
+    if kind == "points":
+        require_few_tokens(tokens := (demos + 1) * sum(variable.size for variable in views[0].variables.values()))
+        each = ATTENTION_BYTES[adversarial] * tokens**2 * depth * questions
+        batch = settings.batch or max(1, min(batch, int(ATTENTION_MEMORY[workers.on_gpus] // each)))
     lanes = max(min(LANES, batch), workers.count)
     return Plan(
         architecture=Architecture(
             generative=settings.model == "genicon",
             width=settings.width or preset.width,
-            depth=settings.depth or preset.depth,
+            depth=depth,
             patches=patches,
             max_demos=demos,
             tiling=tiling,
             network=settings.network,
+            exact_demos=settings.exact_demos and settings.network == "least_squares",
         ),
         lanes=lanes,
         prompts_per_lane=-(-batch // lanes),
-        questions=min(settings.questions, pairs - demos),
+        questions=questions,
         minutes=None if settings.steps else settings.minutes or preset.minutes,
         steps=settings.steps,
         learning_rate=settings.learning_rate or preset.learning_rate * (ADVERSARIAL_RATE_SHARE if adversarial else 1),
         bfloat16=settings.precision == "bfloat16" if settings.precision else workers.on_gpus,
         seed=settings.seed,
+        weight_decay=settings.weight_decay,
         lipschitz=settings.lipschitz or (LIPSCHITZ if adversarial else None),
     )
 
