@@ -36,6 +36,13 @@ def poisson_store(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def coarse_store(tmp_path_factory):
+    """Few enough points for a token each."""
+    experiment = load_experiment("poisson_noisy", {"grid.x.points": 9, "simulate.operators": 2000})
+    return simulate(experiment, str(tmp_path_factory.mktemp("coarse") / "store.zarr"), workers=1)
+
+
+@pytest.fixture(scope="session")
 def shock_store(tmp_path_factory):
     return _store(tmp_path_factory, "conservation_laws", operators=64, pairs=10)
 

@@ -11,17 +11,10 @@ from genicon_models.predictor import Predictor
 from genicon_models.prompts import Prompt, Question, as_pair
 from pipeline.config.experiment import Training
 from pipeline.config.loading import load_experiment
-from pipeline.stages.simulation import simulate
 from tests.helpers import episodes_of, make_job, stored_pairs, train_here
 
 NETWORKS = ["compact", "least_squares", "decoder", "encoder_decoder"]
 SMALL = {"batch": 8, "width": 32, "depth": 2}
-
-
-@pytest.fixture(scope="module")
-def coarse_store(tmp_path_factory):
-    experiment = load_experiment("poisson_noisy", {"grid.x.points": 9, "simulate.operators": 2000})
-    return simulate(experiment, str(tmp_path_factory.mktemp("coarse") / "store.zarr"), workers=1)
 
 
 @pytest.fixture(scope="module", params=NETWORKS)

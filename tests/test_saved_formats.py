@@ -89,4 +89,5 @@ def test_a_saved_checkpoint_trains_on(saved, expected):
         loss_before = rank.tick.loss
         rank.train(lambda tick: None, lambda: None)
     assert rank.tick.step == job.plan.steps + 5
-    assert rank.tick.loss < 2 * loss_before
+    # An adversarial loss is no measure of progress.
+    assert job.plan.lipschitz or rank.tick.loss < loss_before + abs(loss_before)

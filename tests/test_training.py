@@ -50,8 +50,11 @@ def train_as_rank(rank, world, jobs, folder):
 
 
 @pytest.fixture(scope="module")
-def jobs(poisson_store):
-    return {method: make_job(poisson_store, steps=30, **SMALL | settings) for method, settings in METHODS.items()}
+def jobs(poisson_store, coarse_store):
+    return {
+        method: make_job(coarse_store if "decoder" in method else poisson_store, steps=30, **SMALL | settings)
+        for method, settings in METHODS.items()
+    }
 
 
 @pytest.fixture(scope="module")

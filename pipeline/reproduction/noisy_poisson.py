@@ -14,7 +14,7 @@ from genicon_models.prediction import Prediction
 from genicon_models.prompts import Pair, Question, Reading
 from pipeline.reproduction.pictures import answers_picture
 from pipeline.reproduction.recipes import NOISES
-from pipeline.reproduction.results import Picture, Row, Study, within
+from pipeline.reproduction.results import Picture, Row, Study, crps_rows, within
 from pipeline.reproduction.trials import DEMOS, SAMPLES, Setting, Trial
 from pipeline.runtime.console import counted
 from pipeline.scoring.distance import Distance
@@ -42,8 +42,8 @@ def table_2(setting: Setting) -> Study:
     method = (
         f"−u″ = k, with one random offset on each curve. {setting.operators:,} operators, 25 evenly spaced points and "
         f"{SAMPLES:,} samples. σ̂ is the root of the mean variance. The exact spread is about σ√(1 + 1/n) for n demos, "
-        "not σ. The CRPS ratio is ours over the exact posterior's, so 1 is the limit. It scores our samples as they "
-        f"are; the fair estimator, which assumes independent ones, would take {1 / SAMPLES:g} off it."
+        "not σ. The CRPS ratio is ours over the exact posterior's, so 1 is the limit. The fair estimator assumes "
+        f"independent samples, and flatters our quasi-random ones by up to {1 / SAMPLES:g}, so both are given."
     )
     return Study("Table 2 and Figure 7: the spread of the samples", method, rows, pictures)
 
@@ -90,7 +90,7 @@ def _rows(
 ) -> list[Row]:
     return [
         Row(f"{label}: σ̂", published, figures["spread"], figures["exact_spread"], ".4f", spread_target),
-        Row(f"{label}: CRPS ratio", None, figures["crps_ratio"], 1, ".4f", crps_target),
+        *crps_rows(f"{label}: ", figures, crps_target),
     ]
 
 

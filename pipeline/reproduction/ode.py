@@ -28,7 +28,7 @@ PUBLISHED = {
 # A few operators hold much of the error, so this table takes more of them than the others.
 MORE_OPERATORS = 4
 SAMPLES = 128
-LENGTHS = (3, 5, 10, 15, 20, 30, 40, 50)
+LENGTHS = (3, 5, 10, 20, 30, 40, 50)
 COVERAGE = (0.85, 0.97)
 
 
@@ -52,11 +52,10 @@ def figure_4(setting: Setting) -> Study:
     scores = [_figures(setting, "ode_forward", [_cut_short(one, length) for one in posed]) for length in LENGTHS]
     rows = []
     for length, figures in zip(LENGTHS, scores, strict=True):
-        if length in (3, 10, 20, 50):
-            rows.append(Row(f"{length} points: relative error", None, figures["relative_error"], 0, ".2e"))
-            rows.append(
-                Row(f"{length} points: truths in the 90% band", None, figures["coverage_90"], None, ".1%", COVERAGE)
-            )
+        rows.append(Row(f"{length} points: relative error", None, figures["relative_error"], 0, ".2e"))
+        rows.append(
+            Row(f"{length} points: truths in the 90% band", None, figures["coverage_90"], None, ".1%", COVERAGE)
+        )
     example, pictures = setting.example("ode_forward", gamma1=1.04696604, gamma2=0.07126787), []
     for part, length, paper in (("a", 50, "lies on the truth"), ("b", 3, "is called accurate")):
         one = _cut_short(example.posed[0], length)

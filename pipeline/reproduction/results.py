@@ -1,7 +1,8 @@
 """What the page is made of. Everything comes in three columns: the paper, ours, exact."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -39,3 +40,10 @@ class Study:
 
 def within(share: float, of: float) -> tuple[float, float]:
     return (1 - share) * of, (1 + share) * of
+
+
+def crps_rows(prefix: str, figures: Mapping[str, Any], target: tuple[None, float] | None) -> list[Row]:
+    return [
+        Row(f"{prefix}CRPS ratio", None, figures["fair_crps_ratio"], 1, ".4f", target),
+        Row(f"{prefix}CRPS ratio of the samples as they are", None, figures["crps_ratio"], 1, ".4f"),
+    ]

@@ -3,13 +3,14 @@
 from collections.abc import Iterable, Sequence
 from functools import reduce
 from operator import add
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float64
 
 from genicon_models.prediction import Prediction
 from pipeline.reproduction.pictures import answers_picture, curves_picture
-from pipeline.reproduction.results import Picture, Row, Study
+from pipeline.reproduction.results import Picture, Row, Study, crps_rows
 from pipeline.reproduction.trials import DEMO_COUNTS, Setting, Trial
 from pipeline.scoring.distance import Distance
 from pipeline.scoring.posteriors import poisson_bulge
@@ -26,7 +27,7 @@ def figure_8(setting: Setting) -> Study:
     ours = _boundary_figures(trial, trial.posed, setting.answers(BOUNDARY, trial.posed))
     exact = _boundary_figures(trial, trial.posed, map(trial.exact, trial.posed))
     rows = [
-        Row("CRPS ratio", None, _crps_ratio(setting, BOUNDARY, trial), 1, ".4f", (None, 1.005)),
+        *crps_rows("", _beside_exact(setting, BOUNDARY, trial), (None, 1.005)),
         Row("Spread at x = 0", "low", ours[ENDS[0]], 0, ".1e", (None, 1e-3)),
         Row("Spread at x = 1", "high", ours[ENDS[1]], exact[ENDS[1]], ".4f"),
         Row("Physical consistency", None, ours[WHOLE[0]], 0, ".1e", (None, 2e-4)),
@@ -78,7 +79,7 @@ def two_peaks(setting: Setting) -> Study:
         Row("Samples between them", None, (np.abs(samples) <= 0.5).mean(), 0, ".2%", (None, 0.02)),
         Row("The mode's distance from the upper peak", None, np.abs(mode - 1).mean() / 2, 0, ".2%"),
         Row("The mean's distance from it", None, np.abs(mean - 1).mean() / 2, 1 - chance, ".2%"),
-        Row("CRPS ratio", None, _crps_ratio(setting, PEAKS, trial), 1, ".4f"),
+        *crps_rows("", _beside_exact(setting, PEAKS, trial), None),
     ]
     method = (
         f"−u″ = ±k, with a sign for each solution that no demo reveals. {trial.operators:,} operators with five demos. "
@@ -103,9 +104,9 @@ def _off_line(curves: Float64[np.ndarray, "curve point"]) -> Float64[np.ndarray,
     return curves - np.linspace(curves[:, 0], curves[:, -1], curves.shape[1], axis=1)
 
 
-def _crps_ratio(setting: Setting, model: str, trial: Trial) -> float:
+def _beside_exact(setting: Setting, model: str, trial: Trial) -> dict[str, Any]:
     distances = map(Distance.of, setting.answers(model, trial.posed), map(trial.exact, trial.posed))
-    return reduce(add, distances).figures()["crps_ratio"]
+    return reduce(add, distances).figures()
 
 
 def _samples(setting: Setting, model: str, example: Trial) -> bytes:

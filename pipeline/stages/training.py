@@ -28,6 +28,8 @@ from pipeline.training.plan import Plan, Workers, fit_workers, make_plan, survey
 
 VALIDATION_OPERATORS = 400
 VALIDATION_SAMPLES = 128
+# Where each sample takes a pass of the whole network, and there is no GPU.
+SLOW_VALIDATION = (32, 64)
 
 
 def train(lesson: Lesson, home: Home, wanted_workers: int | None, device: str) -> Registered:
@@ -139,11 +141,13 @@ def _fit(job: Job, workers: Workers, checkpoints: str, run: Run) -> tuple[Operat
 def _validate(model: OperatorModel, lesson: Lesson, run: Run, step: int, on_gpus: bool) -> tuple[dict[str, Any], float]:
     """Figures by task and variable, and one score that ranks versions: CRPS over the truth's size."""
     predictor, validation, relative = Predictor(model, {}), {}, []
-    options = Options(samples=VALIDATION_SAMPLES, seed=0, keep_samples=1, allow_gpus=on_gpus)
+    slow = model.spec.architecture.token_per_point and not on_gpus
+    operators, samples = SLOW_VALIDATION if slow else (VALIDATION_OPERATORS, VALIDATION_SAMPLES)
+    options = Options(samples=samples, seed=0, keep_samples=1, allow_gpus=on_gpus)
     for task in lesson.tasks:
         held_out = HeldOut(lesson.stores[0], model.spec, task, "validation", options.seed, sweep=False)
         findings = Findings()
-        for answers in held_out_job(predictor, held_out, VALIDATION_OPERATORS, options).run(None, "Scoring"):
+        for answers in held_out_job(predictor, held_out, operators, options).run(None, "Scoring"):
             findings.merge(answers.findings)
         validation[task] = findings.metrics()["scores"]
         if any(figures["crps"] is None for figures in validation[task].values()):
