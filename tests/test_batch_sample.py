@@ -10,6 +10,7 @@ import xarray
 from genicon_models.folder import write_model
 from pipeline.batch_sample import COMMAND
 from pipeline.sampling import jobs, output
+from pipeline.sampling.drafts import drafted
 from pipeline.tables import summary as summaries
 from tests.helpers import poisson_table, train_here
 

@@ -43,5 +43,9 @@ def curves_picture(label: str, counts: Sequence[int], ours: Curves, exact: Curve
                 axes.plot(counts, values, "o-", color=colour, markersize=4, label=name)
         axes.text(0.5, 0.3, "\n".join(f"{name}: 0" for name in zero), ha="center", transform=axes.transAxes)
         axes.set(xlabel=label, yscale="log", xticks=counts)
+        # The default labels are mathematical text, which the style turns off.
+        axes.yaxis.set_major_formatter("{x:g}")
+        narrow = np.ptp(np.log10(axes.get_ylim())) < 1
+        axes.yaxis.set_minor_formatter("{x:g}" if narrow else "")
     shared_legend(figure, pair[:1])
     return figure
