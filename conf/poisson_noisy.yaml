@@ -30,4 +30,4 @@ tasks:
   forward: {condition: [k], qoi: [u]}
 
 simulate: {operators: 40000, pairs: 16}
-train: {network: least_squares, minutes: 3}
+train: {network: least_squares, weight_decay: 0.05, minutes: 3}

@@ -85,4 +85,4 @@ class GeneratorLoss(_Contest):
         judge = critic.judge(episode.batch, context.encodings, known)
         loss = divergence(judge(real), judge(generated))
         critic.requires_grad_(True)
-        return loss
+        return loss + self.players[0].own_loss(context, episode.answers)

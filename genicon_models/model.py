@@ -1,6 +1,7 @@
 """What every in-context operator network shares: codecs for its variables, and the way from a prompt to samples."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -10,6 +11,7 @@ from torch import Tensor, nn
 
 from genicon_models.batch import Batch
 from genicon_models.codec import Codec, Encoding
+from genicon_models.components import Components
 from genicon_models.spec import ModelSpec
 
 NEGLIGIBLE_DOUBT = 1e-3
@@ -60,6 +62,11 @@ class OperatorModel(nn.Module, ABC, Generic[Summary]):
             name: Codec(variable, spec.ranks[name], spec.architecture) for name, variable in spec.variables.items()
         }
         self.slots = nn.ModuleList(self.codecs.values())
+
+    def fit(self, components: Mapping[str, Components]) -> None:
+        """Takes from the training data what is measured rather than learned."""
+        for name, codec in self.codecs.items():
+            codec.fit(components[name])
 
     @abstractmethod
     def summarise(self, batch: Batch, encodings: dict[str, Encoding], bfloat16: bool) -> Summary:

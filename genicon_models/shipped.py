@@ -3,13 +3,14 @@
 from pathlib import Path
 
 from genicon_models.errors import InputError, suggest
+from genicon_models.folder import DESCRIPTION
 
 PREFIX = "pretrained:"
 FOLDER = Path(__file__).with_name("pretrained")
 
 
 def shipped_models() -> dict[str, Path]:
-    return {path.parent.name: path.parent for path in sorted(FOLDER.glob("*/model.json"))}
+    return {path.parent.name: path.parent for path in sorted(FOLDER.glob(f"*/{DESCRIPTION}"))}
 
 
 def shipped_model(name: str) -> Path:

@@ -38,7 +38,7 @@ def execute(arguments: argparse.Namespace) -> None:
     settings = report_settings(model.predictor.card.get("config", {}), changes)
 
     from pipeline.sampling.jobs import Options
-    from pipeline.stages.sampling import fresh_folder, from_store, from_table, own_store, sample
+    from pipeline.stages.sampling import from_store, from_table, own_store, sample
 
     options = Options(
         samples=settings.samples, seed=settings.seed, keep_samples=arguments.keep_samples, exceed=arguments.exceed
@@ -48,7 +48,7 @@ def execute(arguments: argparse.Namespace) -> None:
     else:
         data = arguments.data or own_store(model, home, settings.operators, arguments.workers)
         assignment = from_store(model, data, arguments.task, settings.operators, options)
-    location = lasting(arguments.out) if arguments.out else fresh_folder(home, model)
+    location = lasting(arguments.out) if arguments.out else home.new_report(model.predictor.card.get("name", "model"))
     print(sample(model, assignment, location, arguments.workers), flush=True)
     if not arguments.prompts:
         suggest_a_table(home, model.label)

@@ -2,7 +2,6 @@
 
 import argparse
 import sys
-from datetime import datetime
 
 from genicon_models.errors import InputError, suggest
 from pipeline.reproduction.recipes import RECIPES
@@ -31,7 +30,7 @@ def execute(arguments: argparse.Namespace) -> None:
     if unknown := [name for name in retrained if name not in RECIPES]:
         raise InputError(f"--train: there is no model '{unknown[0]}'. {suggest(unknown[0], RECIPES)}")
     home = Home.resolve(arguments.home)
-    location = lasting(arguments.out or home.at("reports", f"reproduction-{datetime.now():%Y%m%d-%H%M%S}"))
+    location = lasting(arguments.out or home.new_report("reproduction"))
 
     from pipeline.reproduction.paper import MODELS, PAGE, RESULTS, gather_models, write_reproduction
     from pipeline.sampling.drafts import drafted, require_replaceable

@@ -3,7 +3,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from genicon_models.networks.gaussians import DEGREES_OF_FREEDOM, Gaussian
+from genicon_models.networks.gaussians import OUTLYING, Gaussian
 
 UNKNOWNS = 4
 
@@ -34,8 +34,9 @@ def test_the_solution_and_its_gradients_are_the_textbook_ones(seed, rows):
     error = (truth - mean)[..., None]
     distance = (precision * (error @ error.mT + doubt)).sum(dim=(1, 2))
     distance = distance + equations[..., :-1].square().sum(dim=1) @ (blur := draw(UNKNOWNS).square())
-    student = (DEGREES_OF_FREEDOM + UNKNOWNS) * (distance / DEGREES_OF_FREEDOM).log1p() - precision.logdet()
-    ours, expected = solved.surprise(truth, doubt, blur), student / (2 * UNKNOWNS)
+    limit = UNKNOWNS + OUTLYING
+    tempered = torch.where(distance < limit, distance, limit * (1 + (distance / limit).log()))
+    ours, expected = solved.surprise(truth, doubt, blur), (tempered - precision.logdet()) / (2 * UNKNOWNS)
     torch.testing.assert_close(ours, expected)
     torch.testing.assert_close(*(torch.autograd.grad(loss.sum(), equations)[0] for loss in (ours, expected)))
 
@@ -57,3 +58,13 @@ def test_very_sure_equations_leave_the_other_directions_to_the_prior(weight):
     solved = Gaussian.solving(equations, torch.zeros(1, 4).double(), torch.eye(4).double()[None])
     assert solved.mean[0].tolist() == pytest.approx([1, 1, 0, 0], abs=1e-4)
     assert solved.variances[0].tolist() == pytest.approx([0.5, 0.5, 1, 1], abs=1e-3)
+
+
+def test_the_likelihood_is_best_at_the_true_spread():
+    truth, nothing = normals(0)(20_000, UNKNOWNS), torch.zeros(UNKNOWNS, dtype=torch.float64)
+
+    def surprise(spread):
+        equations = torch.eye(UNKNOWNS, UNKNOWNS + 1) / spread
+        return Gaussian.solving(equations, nothing, nothing.diag()).surprise(truth, nothing.diag(), nothing).mean()
+
+    assert min((0.98, 1, 1.02), key=surprise) == 1

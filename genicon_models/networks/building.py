@@ -34,6 +34,5 @@ def untrained_model(
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
         model = build_model(ModelSpec(variables=variables, tasks=tasks, architecture=architecture, ranks=ranks))
-    for name, codec in model.codecs.items():
-        codec.fit(components[name])
+    model.fit(components)
     return model

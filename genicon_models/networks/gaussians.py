@@ -6,8 +6,9 @@ import torch
 from jaxtyping import Float, Float64
 from torch import Tensor
 
-# The tails of the likelihood. A Gaussian's would let one badly solved question outweigh a whole batch.
-DEGREES_OF_FREEDOM = 4
+# The likelihood is a Gaussian's until the squared distance is this far above its mean, and heavy-tailed from there.
+# Otherwise one badly solved question would outweigh a whole batch. Student's would make every spread too narrow.
+OUTLYING = 16
 
 
 @dataclass(frozen=True)
@@ -58,10 +59,19 @@ class Gaussian:
         covariance = root.mT @ root
         return self.mean + _times(covariance, (readings - self.mean @ basis.T) * weights @ basis), covariance
 
+    @torch.no_grad()
+    def standardised(
+        self, truth: Float64[Tensor, "*systems unknown"], doubt: Float64[Tensor, "..."]
+    ) -> tuple[Float64[Tensor, "*systems unknown"], Float64[Tensor, "*systems unknown"]]:
+        """The row that `root` takes to the truth's error, and the share of each of its entries that `doubt` leaves."""
+        identity = torch.eye(truth.shape[-1], dtype=truth.dtype, device=truth.device)
+        inverse = torch.linalg.solve_triangular(self.root, identity, upper=True)
+        return _times(inverse.mT, truth - self.mean), (1 - (inverse * (doubt @ inverse)).sum(dim=-2)).relu()
+
     def surprise(
         self, truth: Float64[Tensor, "*systems unknown"], doubt: Float64[Tensor, "..."], blur: Float64[Tensor, "..."]
     ) -> Float64[Tensor, "*systems"]:
-        """Student's negative log-likelihood for each unknown, of a truth that is known to the covariance `doubt`.
+        """The negative log-likelihood for each unknown, of a truth that is known to the covariance `doubt`.
 
         Equations gain nothing by being surer than the variances `blur`.
         """
@@ -75,7 +85,8 @@ class Gaussian:
         # This has the gradient of the log-volume, and needs no derivative of a factorisation.
         narrowing = (self.left * (self.left.detach() @ self.covariance)).sum(dim=(-2, -1))
         volume = self.root.diagonal(dim1=-2, dim2=-1).log().sum(dim=-1) - (narrowing - narrowing.detach())
-        return ((DEGREES_OF_FREEDOM + unknowns) / 2 * (distance / DEGREES_OF_FREEDOM).log1p() + volume) / unknowns
+        limit = unknowns + OUTLYING
+        return ((distance.clamp_max(limit) + limit * (distance / limit).clamp_min(1).log()) / 2 + volume) / unknowns
 
 
 def _root(precision: Float64[Tensor, "*systems unknown unknown"]) -> Float64[Tensor, "*systems unknown unknown"]:

@@ -6,6 +6,7 @@ equations for its answer's coefficients. Their terms are learned products of the
 counts is learned too, which makes the solution a Gaussian; the head then gives it the shape that it should have.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import torch
@@ -14,17 +15,18 @@ from torch import Tensor, nn
 
 from genicon_models.batch import Batch
 from genicon_models.codec import Codec, Encoding
+from genicon_models.components import Components
 from genicon_models.model import NOISE_SIZES, Context, Drawn, OperatorModel
 from genicon_models.networks.equations import Equations, small_mlp
 from genicon_models.networks.gaussians import Gaussian
 from genicon_models.networks.head import Head
-from genicon_models.networks.trunk import normalised
+from genicon_models.networks.shaping import Edges, Tails
+from genicon_models.networks.sharing import Sharing
 from genicon_models.spec import OPERATOR_NOISE, ModelSpec
 
 ROWS_PER_DEMO = 12
 SPARE_ROWS = 2
 SCORED_POINTS = 2
-FIRST_SHARING_ANGLE = 0.6
 # The head must find sharp features of the solution, such as the edge of a prior, from a faint signal.
 MAGNIFIED = 5
 # No direction of an answer is asked to be surer than this share of its whole spread. Otherwise the optimiser's noise
@@ -38,6 +40,7 @@ SMALL_COMPONENT = 0.1
 class Solved:
     tokens: Float[Tensor, "prompt question width"]
     answers: dict[str, Gaussian]
+    turn: tuple[Float[Tensor, "prompt question _ _"], ...]  # from `Sharing`
 
 
 class LeastSquaresModel(OperatorModel[Solved]):
@@ -59,19 +62,22 @@ class LeastSquaresModel(OperatorModel[Solved]):
         values, signs = values + unknowns, signs + unknowns + len(tasks)
         shapes = [(rank + SPARE_ROWS, rank) for rank in self.ranks]
         self.from_question = Equations(width, values, signs, shapes, depth > 1)
+        self.edges = nn.ModuleList(Edges(spec.variables[name].size) for name in spec.predicted)
         self.misfits = small_mlp(ROWS_PER_DEMO, width)
-        self.context = small_mlp(values + signs + 2 * sum(self.ranks) + 2 * width, width)
+        found = values + signs + 2 * sum(self.ranks) + 2 * len(self.ranks)
+        self.context = small_mlp(found + 2 * width, width)
         self.sizes = [NOISE_SIZES * (name in spec.scattered) for name in spec.predicted]
         self.head = Head(spec, sum(self.ranks) + sum(self.sizes))
-        if spec.architecture.generative:
-            # The operator's part of η goes to the leading coefficients of each variable.
-            by_size = sorted(range(sum(self.ranks)), key=[i for rank in self.ranks for i in range(rank)].__getitem__)
-            self.shared = [OPERATOR_NOISE + index for index in by_size[:OPERATOR_NOISE]]
-            self.sharing = nn.Linear(width, len(self.shared), bias=False)
-            nn.init.zeros_(self.sharing.weight)
+        self.sharing = Sharing(found, width, self.ranks) if spec.architecture.generative else None
+        self.tails = Tails(width, sum(self.ranks)) if spec.architecture.generative else None
         owners = [name for name, codec in self.codecs.items() for _ in range(codec.width)]
         given = torch.tensor([[name in task.condition for name in owners] for task in tasks])
         self.register_buffer("is_condition", given, persistent=False)
+
+    def fit(self, components: Mapping[str, Components]) -> None:
+        super().fit(components)
+        for name, edges in zip(self.spec.predicted, self.edges, strict=True):
+            edges.get_buffer("extremes").copy_(torch.stack(components[name].sample.aminmax(dim=0)))
 
     def summarise(self, batch: Batch, encodings: dict[str, Encoding], bfloat16: bool) -> Solved:
         """Always in full precision, which is the point of this network."""
@@ -80,8 +86,11 @@ class LeastSquaresModel(OperatorModel[Solved]):
         # A rough equation is of use beside few demos, and only harms beside many. So each pair knows their number.
         counted = torch.arange(self.spec.architecture.max_demos, device=values.device) < demos
         signs = torch.cat([*map(_signs, encodings.values()), counted.expand(*values.shape[:2], -1)], dim=-1)
-        lack = torch.cat([_lack(self.codecs[name], each) for name, each in encodings.items()], dim=-1).mean(-1, True)
-        operator, misfits = self._read_demos(values[:, :demos], signs[:, :demos], lack[:, :demos])
+        lack = None
+        if self.spec.architecture.exact_demos:
+            lacks = [_lack(self.codecs[name], each)[:, :demos] for name, each in encodings.items()]
+            lack = torch.cat(lacks, dim=-1).mean(dim=-1, keepdim=True)
+        operator, misfits = self._read_demos(values[:, :demos], signs[:, :demos], lack)
 
         asked = torch.cat([signs[:, demos:], nn.functional.one_hot(batch.task, len(self.spec.tasks))], dim=-1)
         question = _knowing(operator, values[:, demos:] * self.is_condition[batch.task], asked)
@@ -92,22 +101,24 @@ class LeastSquaresModel(OperatorModel[Solved]):
             precision = (begun.factor @ begun.factor.mT)[begun.design[:, demos:]]
             answers[name] = Gaussian.solving(rows, begun.coefficients[:, demos:], precision)
         solutions = [part for mean, doubt in map(_as_inputs, answers.values()) for part in (MAGNIFIED * mean, doubt)]
+        near = [edges(self.codecs[name], answers[name]) for name, edges in zip(answers, self.edges, strict=True)]
         # Detached, so that the head's noisy gradients leave the equations alone.
-        found = torch.cat([*question, *solutions], dim=-1).detach()
-        return Solved(self.context(torch.cat([found, misfits[:, None].expand(*found.shape[:2], -1)], -1)), answers)
+        found = torch.cat([*question, *solutions, *near], dim=-1).detach()
+        tokens = self.context(torch.cat([found, misfits[:, None].expand(*found.shape[:2], -1)], dim=-1))
+        return Solved(tokens, answers, self.sharing(found) if self.sharing else ())
 
     def _read_demos(
         self,
         values: Float[Tensor, "prompt demo value"],
         signs: Float[Tensor, "prompt demo sign"],
-        lack: Float[Tensor, "prompt demo 1"],
+        lack: Float[Tensor, "prompt demo 1"] | None,
     ) -> tuple[Gaussian, Float[Tensor, "prompt misfit"]]:
         """The operator, and how the demos lie around it. That tells the head what least squares cannot."""
         demos, most = values.shape[1], max(1, self.spec.architecture.max_demos)
         identity = torch.eye(self.unknowns, dtype=torch.float64, device=values.device)
         inputs = values, signs
         for equations in self.rounds:
-            (rows,) = equations(*inputs, lack if self.spec.architecture.exact_demos else None)
+            (rows,) = equations(*inputs, lack)
             # More demos than in training weigh as much together as the most seen then.
             pooled = rows.flatten(1, 2) * (most / max(most, demos)) ** 0.5
             operator = Gaussian.solving(pooled, identity.new_zeros(1, self.unknowns), identity[None])
@@ -120,12 +131,12 @@ class LeastSquaresModel(OperatorModel[Solved]):
         self, context: Context[Solved], noise: Float[Tensor, "prompt question sample noise"], bfloat16: bool
     ) -> dict[str, Drawn]:
         tokens = context.summary.tokens[:, :, None]
-        if self.spec.architecture.generative:
-            noise = self._shared_out(noise, tokens)
+        if self.sharing:
+            noise = self.sharing.mixed(noise, *context.summary.turn)
         outputs = self.head(tokens, noise)[..., 0, :]
         standardised, sizes = outputs.split([sum(self.ranks), sum(self.sizes)], dim=-1)
-        if self.spec.architecture.generative:
-            standardised = standardised + noise[..., OPERATOR_NOISE : OPERATOR_NOISE + sum(self.ranks)]
+        if self.tails:
+            standardised = standardised + self.tails(tokens, noise[..., OPERATOR_NOISE:][..., : sum(self.ranks)])
         parts = zip(self.spec.predicted, standardised.split(self.ranks, -1), sizes.split(self.sizes, -1), strict=True)
         drawn = {}
         for name, part, noise_sizes in parts:
@@ -133,15 +144,6 @@ class LeastSquaresModel(OperatorModel[Solved]):
             change = part @ answer.root.float() @ codec.basis.T.float()
             drawn[name] = Drawn(codec.complete(answer.mean), change, noise_sizes)
         return drawn
-
-    def _shared_out(
-        self, noise: Float[Tensor, "prompt question sample noise"], tokens: Float[Tensor, "prompt question 1 width"]
-    ) -> Float[Tensor, "prompt question sample noise"]:
-        """Turns the operator's part of η into the pair's. No single answer's law changes, only what questions share."""
-        angle = FIRST_SHARING_ANGLE + self.sharing(normalised(tokens.detach())) * 4 / tokens.shape[-1]
-        common, own = noise[..., : len(self.shared)], noise[..., self.shared]
-        turned = torch.cat([angle.cos() * common - angle.sin() * own, angle.sin() * common + angle.cos() * own], dim=-1)
-        return noise.index_copy(-1, torch.tensor([*range(len(self.shared)), *self.shared], device=noise.device), turned)
 
     def unit_of_error(self, context: Context[Solved], name: str) -> Float64[Tensor, "..."]:
         """Each question's own spread. Otherwise prompts that leave much in doubt would drown out the exact ones."""
@@ -164,7 +166,7 @@ class LeastSquaresModel(OperatorModel[Solved]):
         self, context: Context[Solved], answers: dict[str, Float[Tensor, "prompt question _"]]
     ) -> Float[Tensor, ""]:
         """The likelihood scores each equation directly, and so finds exact ones far sooner than a score of samples."""
-        losses = []
+        losses, standardised = [], []
         for name, answer in context.summary.answers.items():
             codec, seen = self.codecs[name], ~answers[name].isnan()
             centred, asked = (answers[name] - codec.mean).nan_to_num(), seen.any(dim=-1)
@@ -175,7 +177,9 @@ class LeastSquaresModel(OperatorModel[Solved]):
                 truth, doubt = centred @ (codec.basis / squares), torch.diag(codec.noise.square() / squares)
             blur = (LEAST_SHARE_OF_SPREAD * unit) ** 2 * len(codec.mean) / (squares + SMALL_COMPONENT**2 * squares[0])
             losses.append((answer.surprise(truth, doubt, blur) * asked).mean())
-        return torch.stack(losses).sum().float()
+            standardised.append(torch.stack(answer.standardised(truth, doubt)).float() * asked[..., None])
+        loss = torch.stack(losses).sum().float()
+        return loss + self.sharing.loss(context.summary.turn[1], *torch.cat(standardised, -1)) if self.sharing else loss
 
 
 def _signs(encoding: Encoding) -> Float[Tensor, "prompt pair sign"]:

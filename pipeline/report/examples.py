@@ -116,14 +116,13 @@ def _positions(points: Points) -> Float64[np.ndarray, " point"]:
 
 
 def draw_readings(example: Example, name: str, axes: Axes) -> None:
+    # A line through noisy points would hide everything else.
+    noisy = name in example.prediction.at and example.prediction[name].noise_free is not None
+
     def plot(reading: Reading, **style: Any) -> None:
-        axes.plot(
-            _positions(reading.points),
-            reading.values,
-            marker="." if len(reading.points) <= 30 else "",
-            markersize=5,
-            **style,
-        )
+        marker = "." if noisy or len(reading.points) <= 30 else ""
+        form = marker if noisy else f"{marker}-"
+        axes.plot(_positions(reading.points), reading.values, form, markersize=3 if noisy else 5, **style)
 
     for demo in example.posed.demos[:DEMOS_DRAWN]:
         plot(demo[name], color=GREY, alpha=0.6, linewidth=0.9, label="demos")

@@ -1,9 +1,7 @@
 """Section 5.3: Table 2 and Figure 7, with Theorem 4.2 and equation 32."""
 
-from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache, reduce
-from operator import add
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -12,7 +10,6 @@ from scipy.interpolate import CubicSpline
 
 from genicon_models.prediction import Prediction
 from genicon_models.prompts import Pair, Question, Reading
-from pipeline.reproduction.pictures import answers_picture
 from pipeline.reproduction.recipes import NOISES
 from pipeline.reproduction.results import Picture, Row, Study, crps_rows, within
 from pipeline.reproduction.trials import DEMOS, SAMPLES, Setting, Trial
@@ -34,7 +31,7 @@ def table_2(setting: Setting) -> Study:
         model = f"poisson_noisy{ending}"
         trial = setting.trial(model)
         for demos in (DEMOS, 1):
-            (figures,), label = _beside_exact(setting, trial, demos, model), f"σ = {sigma}, {counted(demos, 'demo')}"
+            figures, label = _beside_exact(setting, trial, demos, model), f"σ = {sigma}, {counted(demos, 'demo')}"
             published = PUBLISHED[ending] if demos == DEMOS else None
             rows += _rows(label, figures, published, within(SPREAD_TOLERANCE, figures["exact_spread"]), CRPS_TARGET)
         pictures.append(_figure_7(setting, model, f"GenICON, σ = {sigma}", f"Samples spread by {PUBLISHED[ending]}."))
@@ -52,13 +49,13 @@ def table_2_with_little_data(setting: Setting) -> Study:
     rows = []
     for ending, sigma in NOISES.items():
         model = f"poisson_noisy{ending}_small"
-        (figures,) = _beside_exact(setting, setting.trial(model), DEMOS, model)
+        figures = _beside_exact(setting, setting.trial(model), DEMOS, model)
         rows += _rows(f"σ = {sigma}", figures, PUBLISHED[ending], None, None)
     return Study("Table 2 at the paper's data size", "Trained on 1,000 pairs: 100 operators with 10 each.", rows)
 
 
 def equation_32(setting: Setting) -> Study:
-    (figures,) = _beside_exact(setting, setting.trial("poisson_noisy_kl"), DEMOS, "poisson_noisy_kl")
+    figures = _beside_exact(setting, setting.trial("poisson_noisy_kl"), DEMOS, "poisson_noisy_kl")
     as_close = within(PUBLISHED[""] / figures["exact_spread"] - 1, figures["exact_spread"])
     method = "The compact network, trained against a critic on the Lipschitz-regularised KL divergence. Five demos."
     return Study(
@@ -67,15 +64,19 @@ def equation_32(setting: Setting) -> Study:
 
 
 def theorem_4_2(setting: Setting) -> Study:
-    trial = setting.trial("poisson_noisy")
+    trial, models = setting.trial("poisson_noisy"), ("poisson_noisy", "poisson_noisy_icon")
     posed = list(map(_thinned, trial.posed))
-    generative, icon = _beside_exact(setting, trial, DEMOS, "poisson_noisy", "poisson_noisy_icon")
-    answers = (setting.answers(model, posed) for model in ("poisson_noisy", "poisson_noisy_icon"))
-    apart, spread = reduce(add, map(Distance.of, *answers)).figures()["mean_offset"], icon["exact_spread"]
+    generative, icon = (np.array([answer.mean for answer in setting.answers(model, posed)]) for model in models)
+    means, deviations = np.transpose([(exact.mean, exact.std) for exact in map(trial.exact, trial.posed)], (1, 0, 2))
+    exact, variance = _at_points(means), np.square(deviations).mean()
+
+    def apart(first: Float64[np.ndarray, "prompt point"], second: Float64[np.ndarray, "prompt point"]) -> float:
+        return float(np.sqrt(np.square(first - second).mean() / variance))
+
     rows = [
-        Row("GenICON's mean from ICON", "equal in the limit", apart / spread, 0, ".1%", (None, MEANS_APART)),
-        Row("GenICON's mean from the exact one", None, generative["mean_offset"] / spread, 0, ".1%"),
-        Row("ICON from the exact mean", None, icon["mean_offset"] / spread, 0, ".1%"),
+        Row("GenICON's mean from ICON", "equal in the limit", apart(generative, icon), 0, ".1%", (None, MEANS_APART)),
+        Row("GenICON's mean from the exact one", None, apart(generative, exact), 0, ".1%"),
+        Row("ICON from the exact mean", None, apart(icon, exact), 0, ".1%"),
     ]
     method = "Two models, trained apart at σ = 0.1. RMS distances, as shares of the exact spread with five demos."
     return Study("Theorem 4.2: GenICON's mean is ICON", method, rows)
@@ -94,15 +95,11 @@ def _rows(
     ]
 
 
-def _beside_exact(setting: Setting, trial: Trial, demos: int, *models: str) -> Sequence[dict[str, Any]]:
-    """The models see 25 points of each curve, and the exact posterior all of them."""
+def _beside_exact(setting: Setting, trial: Trial, demos: int, model: str) -> dict[str, Any]:
+    """The model sees 25 points of each curve, and the exact posterior all of them."""
     posed = trial.with_demos(demos)
-    thinned = list(map(_thinned, posed))
-    distances = []
-    for one, *answers in zip(posed, *(setting.answers(model, thinned) for model in models), strict=True):
-        exact = Prediction(_at_points(trial.exact(one).samples), {"u": POINTS})
-        distances.append([Distance.of(answer, exact) for answer in answers])
-    return [reduce(add, column).figures() for column in zip(*distances, strict=True)]
+    exact = (Prediction(_at_points(trial.exact(one).samples), {"u": POINTS}) for one in posed)
+    return Distance.over(setting.answers(model, list(map(_thinned, posed))), exact)
 
 
 def _thinned(posed: Posed) -> Posed:
@@ -124,7 +121,4 @@ def _spline_weights(grid: int) -> Float64[np.ndarray, "grid point"]:
 
 def _figure_7(setting: Setting, model: str, label: str, paper: str) -> Picture:
     example = setting.example(model, u0=-0.38746364, u1=-0.14212306)
-    (one,) = example.posed
-    return Picture(
-        f"Figure 7: {label}", paper, answers_picture(one, next(setting.answers(model, [one])), example.exact(one), "x")
-    )
+    return Picture(f"Figure 7: {label}", paper, setting.picture(model, example))

@@ -7,7 +7,7 @@ from operator import add
 from typing import Any
 
 from genicon_models.prompts import Reading
-from pipeline.reproduction.pictures import answers_picture, curves_picture
+from pipeline.reproduction.pictures import curves_picture
 from pipeline.reproduction.results import Picture, Row, Study
 from pipeline.reproduction.trials import Setting
 from pipeline.sampling.findings import score
@@ -58,8 +58,7 @@ def figure_4(setting: Setting) -> Study:
         )
     example, pictures = setting.example("ode_forward", gamma1=1.04696604, gamma2=0.07126787), []
     for part, length, paper in (("a", 50, "lies on the truth"), ("b", 3, "is called accurate")):
-        one = _cut_short(example.posed[0], length)
-        svg = answers_picture(one, next(setting.answers("ode_forward", [one])), example.exact(one), "t")
+        svg = setting.picture("ode_forward", example, "t", _cut_short(example.posed[0], length))
         pictures.append(
             Picture(f"Figure 4{part}: one demo of {length} points", f"The prediction {paper}. It has no band.", svg)
         )

@@ -7,6 +7,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from genicon_models import load
+from genicon_models.shipped import PREFIX
 from pipeline.report.page import template
 from pipeline.reproduction import noisy_poisson, ode, reaction_diffusion, shaped_posteriors
 from pipeline.reproduction.recipes import RECIPES
@@ -37,7 +38,7 @@ def gather_models(
         say(f"Model {count} of {len(retrained)}: {name}.")
         # A home of their own, or a recipe would extend or clash with the user's store of the same name.
         retrain(name, Home(home.at("reproduction")), folder / name, workers, device)
-    return {name: str(folder / name) if name in retrained else f"pretrained:{name}" for name in RECIPES}
+    return {name: str(folder / name) if name in retrained else PREFIX + name for name in RECIPES}
 
 
 def write_reproduction(sources: Mapping[str, str], operators: int, seed: int, folder: Path) -> None:
@@ -51,7 +52,7 @@ def write_reproduction(sources: Mapping[str, str], operators: int, seed: int, fo
     headline = f"{len(targets) - len(missed)} of {len(targets)} targets are met."
     about = {"created": now(), "operators": operators, "seed": seed, "verdict": headline, "missed": missed}
     about["genicon"] = importlib.metadata.version("genicon")
-    about["retrained"] = [name for name, source in sources.items() if not source.startswith("pretrained:")]
+    about["retrained"] = [name for name, source in sources.items() if not source.startswith(PREFIX)]
     rows = {study.title: [asdict(row) | {"met": row.met} for row in study.rows] for study in studies}
     (folder / RESULTS).write_text(json.dumps(about | {"studies": rows}, indent=1))
     page = template("reproduction.html").render(about=about, studies=studies, models=setting.models)

@@ -32,9 +32,7 @@ def figures_5_and_6(setting: Setting) -> Study:
             Row(f"{counted(count, 'demo')}: relative L2", "below 2%", ours[-1], exact[-1], ".2%", (None, limit))
         )
     one = replace(trial.posed[0], truth={"u": truths[0]})
-    answers = [
-        Prediction(answer.smooth, answer.at) for answer in (next(setting.answers(MODEL, [one])), trial.exact(one))
-    ]
+    answers = [replace(each, samples=each.smooth) for each in (next(setting.answers(MODEL, [one])), trial.exact(one))]
     errors = curves_picture("demos", DEMO_COUNTS, {"relative L2": ours}, {"relative L2": exact})
     pictures = [
         Picture(

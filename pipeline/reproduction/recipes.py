@@ -36,10 +36,10 @@ def _table_2(ending: str, steps: int, data: Mapping[str, Any]) -> dict[str, Reci
 
 
 RECIPES = {
-    "ode_forward": Recipe("ode", 10_000, "forward"),
-    "ode_inverse": Recipe("ode", 15_000, "inverse"),
+    "ode_forward": Recipe("ode", 24_000, "forward"),
+    "ode_inverse": Recipe("ode", 24_000, "inverse"),
     "ode_nonidentifiable_forward": Recipe("ode_nonidentifiable", 6000, "forward"),
-    "ode_nonidentifiable_inverse": Recipe("ode_nonidentifiable", 20_000, "inverse"),
+    "ode_nonidentifiable_inverse": Recipe("ode_nonidentifiable", 40_000, "inverse"),
     "reaction_diffusion": Recipe("reaction_diffusion", 12_000, changes=MUCH_DATA),
     **_table_2("", 7500, MUCH_DATA),
     **_table_2("_small", 700, PAPERS_DATA),
@@ -47,6 +47,6 @@ RECIPES = {
     "poisson_noisy_kl": Recipe(
         "poisson_noisy", 2000, changes=MUCH_DATA | {"train": {"objective": "kl", "depth": 2, "batch": 64}}
     ),
-    "poisson_random_boundary": Recipe("poisson_random_boundary", 7500, changes={"simulate.operators": 100_000}),
+    "poisson_random_boundary": Recipe("poisson_random_boundary", 9000, changes={"simulate.operators": 100_000}),
     "poisson_two_peaks": Recipe("poisson_two_peaks", 4000),
 }

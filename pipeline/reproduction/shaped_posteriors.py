@@ -1,15 +1,12 @@
 """Posteriors that are far from normal: section 5.4 with its Figure 8, and our problem with two peaks."""
 
 from collections.abc import Iterable, Sequence
-from functools import reduce
-from operator import add
-from typing import Any
 
 import numpy as np
 from jaxtyping import Float64
 
 from genicon_models.prediction import Prediction
-from pipeline.reproduction.pictures import answers_picture, curves_picture
+from pipeline.reproduction.pictures import curves_picture
 from pipeline.reproduction.results import Picture, Row, Study, crps_rows
 from pipeline.reproduction.trials import DEMO_COUNTS, Setting, Trial
 from pipeline.scoring.distance import Distance
@@ -25,9 +22,10 @@ WHOLE = ("physical consistency", "error of the mean")
 def figure_8(setting: Setting) -> Study:
     trial = setting.trial(BOUNDARY)
     ours = _boundary_figures(trial, trial.posed, setting.answers(BOUNDARY, trial.posed))
+    distance = Distance.over(setting.answers(BOUNDARY, trial.posed), map(trial.exact, trial.posed))
     exact = _boundary_figures(trial, trial.posed, map(trial.exact, trial.posed))
     rows = [
-        *crps_rows("", _beside_exact(setting, BOUNDARY, trial), (None, 1.005)),
+        *crps_rows("", distance, (None, 1.005)),
         Row("Spread at x = 0", "low", ours[ENDS[0]], 0, ".1e", (None, 1e-3)),
         Row("Spread at x = 1", "high", ours[ENDS[1]], exact[ENDS[1]], ".4f"),
         Row("Physical consistency", None, ours[WHOLE[0]], 0, ".1e", (None, 2e-4)),
@@ -44,7 +42,7 @@ def figure_8(setting: Setting) -> Study:
         return curves_picture("demos", DEMO_COUNTS, ours, exact)
 
     pictures = [
-        Picture("Figure 8a: samples", "They agree at x = 0 and vary at x = 1.", _samples(setting, BOUNDARY, example)),
+        Picture("Figure 8a: samples", "They agree at x = 0 and vary at x = 1.", setting.picture(BOUNDARY, example)),
         Picture(
             "Figure 8b: the two ends",
             "Errors fall with more demos. Samples stay diverse at x = 1.",
@@ -79,13 +77,13 @@ def two_peaks(setting: Setting) -> Study:
         Row("Samples between them", None, (np.abs(samples) <= 0.5).mean(), 0, ".2%", (None, 0.02)),
         Row("The mode's distance from the upper peak", None, np.abs(mode - 1).mean() / 2, 0, ".2%"),
         Row("The mean's distance from it", None, np.abs(mean - 1).mean() / 2, 1 - chance, ".2%"),
-        *crps_rows("", _beside_exact(setting, PEAKS, trial), None),
+        *crps_rows("", Distance.over(setting.answers(PEAKS, trial.posed), map(trial.exact, trial.posed)), None),
     ]
     method = (
         f"−u″ = ±k, with a sign for each solution that no demo reveals. {trial.operators:,} operators with five demos. "
         "“Between” is the middle half of the gap from one peak to the other, and distances are shares of that gap."
     )
-    picture = Picture("Samples, mean and mode", "Not in the paper.", _samples(setting, PEAKS, setting.example(PEAKS)))
+    picture = Picture("Samples, mean and mode", "Not in the paper.", setting.picture(PEAKS, setting.example(PEAKS)))
     return Study("Two peaks", method, rows, [picture])
 
 
@@ -102,14 +100,3 @@ def _boundary_figures(trial: Trial, posed: Sequence[Posed], answers: Iterable[Pr
 
 def _off_line(curves: Float64[np.ndarray, "curve point"]) -> Float64[np.ndarray, "curve point"]:
     return curves - np.linspace(curves[:, 0], curves[:, -1], curves.shape[1], axis=1)
-
-
-def _beside_exact(setting: Setting, model: str, trial: Trial) -> dict[str, Any]:
-    distances = map(Distance.of, setting.answers(model, trial.posed), map(trial.exact, trial.posed))
-    return reduce(add, distances).figures()
-
-
-def _samples(setting: Setting, model: str, example: Trial) -> bytes:
-    return answers_picture(
-        example.posed[0], next(setting.answers(model, example.posed)), example.exact(example.posed[0]), "x"
-    )

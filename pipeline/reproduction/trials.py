@@ -12,8 +12,10 @@ from genicon_models.predictor import Predictor
 from pipeline.config.experiment import Experiment
 from pipeline.config.loading import build_experiment
 from pipeline.equations.blocks import block_size, simulate_block
+from pipeline.reproduction.pictures import answers_picture
 from pipeline.sampling.held_out import pose_operators
-from pipeline.scoring.posteriors import Posterior, exact_posterior
+from pipeline.scoring.distance import Posterior
+from pipeline.scoring.posteriors import exact_posterior
 from pipeline.store.views import Views
 from pipeline.tables.prompts import Posed
 from pipeline.tables.summary import in_groups, predict
@@ -43,6 +45,10 @@ class Setting:
     def answers(self, model: str, posed: Sequence[Posed], samples: int = SAMPLES) -> Iterator[Prediction]:
         for group in in_groups(posed, samples):
             yield from predict(self.models[model], group, samples, self.seed)
+
+    def picture(self, model: str, example: "Trial", coordinate: str = "x", posed: Posed | None = None) -> bytes:
+        posed = posed or example.posed[0]
+        return answers_picture(posed, next(self.answers(model, [posed])), example.exact(posed), coordinate)
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import os
 import shlex
 import shutil
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from typing import Self
 
@@ -77,6 +78,13 @@ class Home:
         if is_remote(self.root):
             raise InputError(f"The home {self.root} cannot hold a database. Set MLFLOW_TRACKING_URI to a server.")
         return f"sqlite:///{self.at('mlflow.db')}"
+
+    def new_report(self, name: str) -> str:
+        stem = self.at("reports", f"{name}-{datetime.now():%Y%m%d-%H%M%S}")
+        files, path = filesystem(stem)
+        return next(
+            stem + suffix for count in range(1, 1000) if not files.exists(path + (suffix := f"-{count}" * (count > 1)))
+        )
 
     def command(self, name: str, *arguments: str) -> str:
         """A command line that would use this home."""

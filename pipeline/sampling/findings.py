@@ -8,9 +8,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from genicon_models.prediction import Prediction
-from pipeline.scoring.distance import Distance
+from pipeline.scoring.distance import Distance, Posterior
 from pipeline.scoring.metrics import Scores, Sums
-from pipeline.scoring.posteriors import Posterior
 from pipeline.tables.prompts import Posed
 
 EXAMPLES = 3

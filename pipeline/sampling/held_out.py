@@ -11,7 +11,7 @@ from genicon_models.episodes import Pairs
 from genicon_models.errors import InputError
 from genicon_models.prompts import Question, Reading, as_points
 from genicon_models.spec import ModelSpec, Points
-from pipeline.scoring.posteriors import Posterior, exact_posterior
+from pipeline.scoring.distance import Posterior
 from pipeline.store.reading import Store
 from pipeline.store.views import Views
 from pipeline.tables.prompts import Posed
@@ -59,6 +59,9 @@ class HeldOut:
 
     @cached_property
     def posterior(self) -> Posterior | None:
+        # It brings in SciPy and the solvers, which answering a table does not need.
+        from pipeline.scoring.posteriors import exact_posterior
+
         return exact_posterior(self.store.experiment, self.task) if self.demos else None
 
     @property

@@ -1,6 +1,9 @@
 """How far predictions are from the exact posterior predictive, as sums that can be added up."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import reduce
+from operator import add
 from typing import Any, Self
 
 import numpy as np
@@ -8,6 +11,10 @@ from jaxtyping import Float64
 
 from genicon_models.prediction import Prediction
 from pipeline.scoring.metrics import Sums
+from pipeline.tables.prompts import Posed
+
+# For a held-out question with at least one demo.
+Posterior = Callable[[Posed], Prediction]
 
 
 @dataclass(frozen=True)
@@ -38,6 +45,11 @@ class Distance(Sums):
             exact_variance=np.square(exact.std).mean(),
             squared_offset=np.square(prediction.mean - exact.mean).mean(),
         )
+
+    @classmethod
+    def over(cls, predictions: Iterable[Prediction], exact: Iterable[Prediction]) -> dict[str, Any]:
+        """The figures of many questions."""
+        return reduce(add, map(cls.of, predictions, exact)).figures()
 
     def figures(self) -> dict[str, Any]:
         """The ratio is None where the exact posterior is certain, and the spread for a deterministic model."""

@@ -16,14 +16,12 @@ from pipeline.config.loading import load_experiment, shipped_configs
 from pipeline.equations.gaussian_process import Kernel, correlate
 from pipeline.equations.instances import Instances
 from pipeline.equations.solvers import solve
+from pipeline.scoring.distance import Posterior
 from pipeline.scoring.importance import posterior_draws
 from pipeline.tables.prompts import Posed
 
 SAMPLES = 1024
 KARHUNEN_LOEVE_TERMS = 8
-
-# For a held-out question with at least one demo.
-Posterior = Callable[[Posed], Prediction]
 
 
 def exact_posterior(experiment: Experiment, task: str) -> Posterior | None:

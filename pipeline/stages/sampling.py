@@ -4,17 +4,16 @@ import importlib.metadata
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import datetime
 
 from genicon_models.errors import InputError
 from genicon_models.prompts import check_task
-from pipeline.config.experiment import differences
+from pipeline.config.experiment import differences, fingerprint
 from pipeline.config.loading import build_experiment
 from pipeline.registry.models import FoundModel
 from pipeline.report.page import render_report
 from pipeline.report.verdict import judge
 from pipeline.runtime.console import counted, now, say
-from pipeline.runtime.home import Home, filesystem
+from pipeline.runtime.home import Home
 from pipeline.sampling.drafts import drafted
 from pipeline.sampling.held_out import HeldOut
 from pipeline.sampling.jobs import BatchJob, Options, held_out_job, table_job
@@ -66,7 +65,8 @@ def own_store(model: FoundModel, home: Home, operators: int, workers: int | None
     }
     sizes["simulate.pairs"] = model.predictor.spec.architecture.max_demos + 1
     experiment = build_experiment(card["config"], sizes, model.label)
-    return ensure_store(experiment, home.at("unseen", f"{experiment.name}-{operators}.zarr"), workers).location
+    folder = f"{experiment.name}-{fingerprint(experiment.data_settings())}-{operators}.zarr"
+    return ensure_store(experiment, home.at("unseen", folder), workers).location
 
 
 def from_store(model: FoundModel, data: str, task: str | None, operators: int, options: Options) -> Assignment:
@@ -89,14 +89,6 @@ def from_store(model: FoundModel, data: str, task: str | None, operators: int, o
         f"from {store.location} (identity {store.identity})"
     )
     return Assignment(job, [chosen], source)
-
-
-def fresh_folder(home: Home, model: FoundModel) -> str:
-    stem = home.at("reports", f"{model.predictor.card.get('name', 'model')}-{datetime.now():%Y%m%d-%H%M%S}")
-    files, path = filesystem(stem)
-    return next(
-        stem + suffix for count in range(1, 1000) if not files.exists(path + (suffix := f"-{count}" * (count > 1)))
-    )
 
 
 def sample(model: FoundModel, assignment: Assignment, location: str, workers: int | None) -> str:
