@@ -85,8 +85,9 @@ def test_fresh_operators_repeat_none_of_a_training_store():
     assert not np.isin(fresh.arrays["u0"], simulate_block(fresh.experiment, 0).arrays["u0"]).any()
 
 
-def test_two_questions_share_the_doubt_about_their_operator():
-    model, demos = load("pretrained:poisson_noisy"), 5
+@pytest.mark.parametrize("demos", [0, 1, 2, 5])
+def test_two_questions_share_the_doubt_about_their_operator(demos):
+    model = load("pretrained:poisson_noisy")
     shown = [{"k": (X, 1 + 0 * X), "u": (X, X * (1 - X) / 2 + 0.07 * (pair - demos // 2))} for pair in range(demos)]
     asked = [Question(as_pair(model.spec, {"k": (X, k + X / 3)}), "forward", {"u": X[10:11, None]}) for k in (0.5, 1)]
     first, second = model.answer([Prompt([as_pair(model.spec, demo) for demo in shown], asked)], 8192, 0)[0]

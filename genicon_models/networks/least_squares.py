@@ -177,7 +177,8 @@ class LeastSquaresModel(OperatorModel[Solved]):
                 truth, doubt = centred @ (codec.basis / squares), torch.diag(codec.noise.square() / squares)
             blur = (LEAST_SHARE_OF_SPREAD * unit) ** 2 * len(codec.mean) / (squares + SMALL_COMPONENT**2 * squares[0])
             losses.append((answer.surprise(truth, doubt, blur) * asked).mean())
-            standardised.append(torch.stack(answer.standardised(truth, doubt)).float() * asked[..., None])
+            if self.sharing:
+                standardised.append(torch.stack(answer.standardised(truth, doubt)).float() * asked[..., None])
         loss = torch.stack(losses).sum().float()
         return loss + self.sharing.loss(context.summary.turn[1], *torch.cat(standardised, -1)) if self.sharing else loss
 

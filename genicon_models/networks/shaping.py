@@ -27,8 +27,10 @@ class Edges(nn.Module):
 
     @torch.no_grad()
     def forward(self, codec: Codec, answer: Gaussian) -> Float[Tensor, "prompt question 2"]:
-        spread = ((answer.root.float() @ codec.basis.T.float()).square().sum(dim=-2) + codec.noise.square()).sqrt()
-        lowest, highest = ((codec.complete(answer.mean) - extreme) / spread for extreme in self.extremes)
+        products = (codec.basis[:, :, None] * codec.basis[:, None]).flatten(1)
+        spread = (answer.covariance.flatten(-2) @ products.T + codec.noise.square()).sqrt()
+        mean = codec.complete(answer.mean)
+        lowest, highest = ((mean - extreme) / spread for extreme in self.extremes)
         margins = torch.stack([lowest.amin(dim=-1), -highest.amax(dim=-1)], dim=-1)
         return (NEAR_EDGE - margins.float()).clamp(0, 2 * NEAR_EDGE)
 

@@ -37,11 +37,11 @@ def _table_2(ending: str, steps: int, data: Mapping[str, Any]) -> dict[str, Reci
 
 RECIPES = {
     "ode_forward": Recipe("ode", 24_000, "forward"),
-    "ode_inverse": Recipe("ode", 24_000, "inverse"),
+    "ode_inverse": Recipe("ode", 40_000, "inverse"),
     "ode_nonidentifiable_forward": Recipe("ode_nonidentifiable", 6000, "forward"),
     "ode_nonidentifiable_inverse": Recipe("ode_nonidentifiable", 40_000, "inverse"),
     "reaction_diffusion": Recipe("reaction_diffusion", 12_000, changes=MUCH_DATA),
-    **_table_2("", 7500, MUCH_DATA),
+    **_table_2("", 6000, MUCH_DATA),
     **_table_2("_small", 700, PAPERS_DATA),
     "poisson_noisy_icon": Recipe("poisson_noisy", 2500, changes=MUCH_DATA | {"train.model": "icon"}),
     "poisson_noisy_kl": Recipe(

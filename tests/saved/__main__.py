@@ -21,7 +21,7 @@ EXAMPLES = {
         {"patches": 4},
     ),
     "equations": ("reaction_diffusion", {"grid.x.points": 51}, {"network": "least_squares", "depth": 2}),
-    "contest": ("poisson_noisy", {"grid.x.points": 6}, {"objective": "kl"}),
+    "contest": ("poisson_noisy", {"grid.x.points": 6}, {"objective": "kl", "network": "compact", "steps": 50}),
     "decoder": ("poisson_noisy", {"grid.x.points": 6}, {"network": "decoder", "objective": "kl", "steps": 50}),
     "encoder": ("poisson_noisy", {"grid.x.points": 6}, {"network": "encoder_decoder"}),
 }
