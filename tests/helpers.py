@@ -71,6 +71,9 @@ def train_here(store, save_to=None, **settings):
         rank.train(lambda tick: None, lambda: None)
         if save_to:
             rank.save(save_to)
+    # The optimiser packs them into one buffer, and the last bits of a product depend on its alignment.
+    for weights in rank.model.parameters():
+        weights.data = weights.data.clone()
     return Predictor(rank.model, {})
 
 

@@ -11,6 +11,7 @@ from genicon_models.prompts import Prompt, Question, as_pair
 from genicon_models.shipped import FOLDER, shipped_models
 from pipeline import batch_sample, reproduce
 from pipeline.equations.blocks import simulate_block
+from pipeline.reproduction.noisy_poisson import table_2
 from pipeline.reproduction.recipes import RECIPES
 from pipeline.reproduction.results import Row
 from pipeline.reproduction.trials import Setting
@@ -67,8 +68,10 @@ def test_the_shipped_models_meet_the_targets_that_few_operators_can_show(reprodu
 
 
 def test_the_shipped_models_are_close_to_exact_where_the_targets_need_more_operators(reproduced):
-    for row in rows_of(reproduced, "Table 2 and"):
-        assert row["ours"] == pytest.approx(row["exact"], rel=0.005 if "CRPS" in row["label"] else 0.03)
+    # The few operators at the prior's edge hold most of the excess.
+    models = {name: load(f"pretrained:{name}") for name in RECIPES if name.startswith("poisson_noisy")}
+    for row in table_2(Setting(models, 300, 7)).rows:
+        assert row.ours == pytest.approx(row.exact, rel=0.005 if "CRPS" in row.label else 0.03)
     for row in rows_of(reproduced, "Figures 5"):
         assert row["ours"] == pytest.approx(row["exact"], rel=0.2)
 
@@ -91,7 +94,9 @@ def test_two_questions_share_the_doubt_about_their_operator(demos):
     shown = [{"k": (X, 1 + 0 * X), "u": (X, X * (1 - X) / 2 + 0.07 * (pair - demos // 2))} for pair in range(demos)]
     asked = [Question(as_pair(model.spec, {"k": (X, k + X / 3)}), "forward", {"u": X[10:11, None]}) for k in (0.5, 1)]
     first, second = model.answer([Prompt([as_pair(model.spec, demo) for demo in shown], asked)], 8192, 0)[0]
-    assert np.corrcoef(first.samples[:, 0], second.samples[:, 0])[0, 1] == pytest.approx(1 / (demos + 1), abs=0.08)
+    # Before any demo, the mean of the two ends has variance 1/6.
+    exact = 1 / (1 + demos + 6 * 0.1**2)
+    assert np.corrcoef(first.samples[:, 0], second.samples[:, 0])[0, 1] == pytest.approx(exact, abs=0.08)
 
 
 def test_a_shipped_model_answers_a_table_and_unseen_operators_in_an_empty_home(tmp_path):

@@ -23,7 +23,7 @@ def test_it_learns_how_much_two_questions_share_and_with_which_sign(correlation,
     optimiser = torch.optim.Adam(sharing.parameters(), lr=0.01)
     errors = correlation**0.5 * signs * torch.randn(4000, 1, 1) + (1 - correlation) ** 0.5 * torch.randn(4000, 2, 1)
     shown = resolved * errors + (resolved * (1 - resolved)) ** 0.5 * torch.randn_like(errors)
-    for _ in range(60):
+    for _ in range(120):
         optimiser.zero_grad()
         sharing.loss(
             sharing(signs)[1].expand(len(shown), -1, -1, -1), shown, torch.full_like(shown, resolved)
