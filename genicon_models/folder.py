@@ -13,11 +13,11 @@ import safetensors.torch
 from genicon_models.errors import InputError
 from genicon_models.model import OperatorModel
 from genicon_models.networks.building import build_model
+from genicon_models.shipped import DESCRIPTION
 from genicon_models.spec import ModelSpec
 
 FORMAT_VERSION = 3
 WEIGHTS = "model.safetensors"
-DESCRIPTION = "model.json"
 
 
 def pack_model(model: OperatorModel, card: Mapping[str, Any]) -> dict[str, bytes]:
@@ -63,7 +63,8 @@ def write_model(folder: str | os.PathLike[str], model: OperatorModel, card: Mapp
 def read_model(folder: str | os.PathLike[str]) -> tuple[OperatorModel, dict[str, Any]]:
     if not Path(folder, DESCRIPTION).is_file():
         raise InputError(
-            f"{folder} is not a model folder: it has no {DESCRIPTION}. Give the folder that train printed."
+            f"{folder} is not a model folder: it has no {DESCRIPTION}. "
+            "Give the folder that train printed, or pretrained:NAME."
         )
     try:
         return unpack_model({name: Path(folder, name).read_bytes() for name in (DESCRIPTION, WEIGHTS)})

@@ -25,6 +25,11 @@ def question_noise(samples: int, width: int, seed: int, key: tuple[int, int]) ->
     return torch.cat([normals[:, :OPERATOR_NOISE], normals[order, OPERATOR_NOISE:]], dim=1)
 
 
+def shared_noise(samples: int, width: int, seed: int) -> Float[Tensor, "sample noise"]:
+    """The same for every question, and independent of η."""
+    return _sobol_normals(samples, width, seed)[np.random.default_rng(seed).permutation(samples)]
+
+
 def point_noise(samples: int, points: Points, seed: int, key: tuple[int, ...]) -> Float64[Tensor, "sample point"]:
     """Standard normal, and stratified over the samples. It is dealt out by position, not by the order of asking."""
     strata = torch.special.ndtri((torch.arange(samples, dtype=torch.float64) + 0.5) / samples)

@@ -17,6 +17,7 @@ from genicon_models.prediction import Prediction
 from genicon_models.prompts import Prompt, Question, as_pair, as_points, check_demo, choose_task
 from genicon_models.spec import Points
 from genicon_models.trust import reasons_to_doubt
+from genicon_models.unrounding import rounding_effects
 
 DEFAULT_SAMPLES = 256
 
@@ -84,6 +85,9 @@ class Predictor:
             name: torch.cat([some[name].change for some in slices], dim=2) + first.baseline[:, :, None]
             for name, first in slices[0].items()
         }
+        if self.spec.architecture.exact_demos and self.spec.architecture.generative:
+            for name, effect in rounding_effects(model, context.batch, slices[0], samples, seed).items():
+                functions[name] += effect
         scatters = {
             name: torch.cat([piece for some in slices if (piece := some[name].scatter) is not None], dim=2)
             for name in self.spec.scattered

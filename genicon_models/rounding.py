@@ -10,12 +10,14 @@ from jaxtyping import Float64
 FINEST, COARSEST = 3e-4, 0.25
 
 
-def rounding_steps(values: Float64[np.ndarray, "curve point"], spread: float) -> Float64[np.ndarray, " curve"]:
+def rounding_steps(
+    values: Float64[np.ndarray, "curve point"], spread: float, least: float = FINEST
+) -> Float64[np.ndarray, " curve"]:
     """The power of ten that each curve was rounded to, by decimals or by significant digits; 0 if it is exact.
 
     Zeros say nothing about rounding, so they serve as padding.
     """
-    finest, too_coarse = math.ceil(math.log10(FINEST * spread)), math.floor(math.log10(COARSEST * spread)) + 1
+    finest, too_coarse = math.ceil(math.log10(least * spread)), math.floor(math.log10(COARSEST * spread)) + 1
     sizes, telling = np.abs(values), values != 0
     last_digit = np.where(telling, finest - 1.0, np.inf)
     for exponent in range(finest, too_coarse + 1):

@@ -3,8 +3,9 @@
 from pathlib import Path
 
 from genicon_models.errors import InputError, suggest
-from genicon_models.folder import DESCRIPTION
 
+# In every model folder. It is named here because commands list the shipped ones without importing torch.
+DESCRIPTION = "model.json"
 PREFIX = "pretrained:"
 FOLDER = Path(__file__).with_name("pretrained")
 

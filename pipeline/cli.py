@@ -6,7 +6,7 @@ import json
 import sys
 import textwrap
 
-from genicon_models.shipped import PREFIX, shipped_models
+from genicon_models.shipped import DESCRIPTION, PREFIX, shipped_models
 from pipeline import batch_sample, reproduce, run, simulate, train
 from pipeline.config.loading import load_experiment, shipped_configs
 from pipeline.config.schema import schema_text
@@ -42,9 +42,7 @@ def list_configs(arguments: argparse.Namespace) -> None:
 
 
 def list_models(arguments: argparse.Namespace) -> None:
-    cards = {
-        name: json.loads((folder / "model.json").read_bytes())["card"] for name, folder in shipped_models().items()
-    }
+    cards = {name: json.loads((folder / DESCRIPTION).read_bytes())["card"] for name, folder in shipped_models().items()}
     if arguments.name:
         sys.stdout.write(json.dumps(cards[arguments.name], indent=1, ensure_ascii=False) + "\n")
         return
@@ -52,7 +50,10 @@ def list_models(arguments: argparse.Namespace) -> None:
     for name, card in cards.items():
         tasks = [card["config"]["tasks"][task] for task in card["validation"]]
         mappings = "; ".join(f"{', '.join(task['condition'])} → {', '.join(task['qoi'])}" for task in tasks)
-        lines.append(f"{PREFIX}{name:{max(map(len, cards)) + 2}}{mappings}\n")
+        ranges = (
+            f", for {key} from {axis['from']:g} to {axis['to']:g}" for key, axis in card["config"]["grid"].items()
+        )
+        lines.append(f"{PREFIX}{name:{max(map(len, cards)) + 2}}{mappings}{''.join(ranges)}\n")
     sys.stdout.write("".join(lines))
     say("For a model's card: genicon models NAME")
 

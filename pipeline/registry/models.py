@@ -8,9 +8,8 @@ from typing import Any
 
 from genicon_models import load
 from genicon_models.errors import InputError, suggest
-from genicon_models.folder import DESCRIPTION
 from genicon_models.predictor import Predictor
-from genicon_models.shipped import PREFIX, shipped_models
+from genicon_models.shipped import DESCRIPTION, PREFIX, shipped_models
 from pipeline.runtime.home import Home, absolute, filesystem, is_remote
 
 CHAMPION = "champion"
