@@ -12,6 +12,7 @@ from genicon_models.shipped import FOLDER, shipped_models
 from pipeline import batch_sample, reproduce
 from pipeline.equations.blocks import simulate_block
 from pipeline.reproduction.noisy_poisson import table_2
+from pipeline.reproduction.ode import table_1
 from pipeline.reproduction.recipes import RECIPES
 from pipeline.reproduction.results import Row
 from pipeline.reproduction.trials import Setting
@@ -62,7 +63,7 @@ def test_the_page_has_every_table_and_figure_in_three_columns(reproduced):
     assert not re.search(r'(src|href)="(?!data:)', page)
 
 
-@pytest.mark.parametrize("study", ["Table 1", "Figure 8", "Two peaks", "Theorem 4.2", "Equation 32"])
+@pytest.mark.parametrize("study", ["Figure 8", "Two peaks", "Theorem 4.2", "Equation 32"])
 def test_the_shipped_models_meet_the_targets_that_few_operators_can_show(reproduced, study):
     assert [row for row in rows_of(reproduced, study) if row["met"] is False] == []
 
@@ -74,6 +75,12 @@ def test_the_shipped_models_are_close_to_exact_where_the_targets_need_more_opera
         assert row.ours == pytest.approx(row.exact, rel=0.005 if "CRPS" in row.label else 0.03)
     for row in rows_of(reproduced, "Figures 5"):
         assert row["ours"] == pytest.approx(row["exact"], rel=0.2)
+
+
+def test_the_shipped_models_meet_table_1():
+    """At its full size, because a few operators hold much of the error."""
+    models = {name: load(f"pretrained:{name}") for name in RECIPES if name.startswith("ode")}
+    assert [row for row in table_1(Setting(models, 1000, 7)).rows if not row.met] == []
 
 
 def test_a_target_is_met_only_inside_its_range():

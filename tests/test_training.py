@@ -33,6 +33,8 @@ def all_weights(rank):
 
 def train_as_rank(rank, world, jobs, folder):
     torch.set_num_threads(1)
+    # A tick's loss is the mean since the last one, so on a busy machine it would cover other steps.
+    loop.TICK_SECONDS = float("inf")
     budgets = {"first": {"steps": 1}, "later": {"steps": 6}, "timed": {"steps": None, "minutes": 0.01}}
     with process_group(folder, rank, world):
         results = {}
