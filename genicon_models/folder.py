@@ -18,6 +18,8 @@ from genicon_models.spec import ModelSpec
 
 FORMAT_VERSION = 3
 WEIGHTS = "model.safetensors"
+# What reading damaged files may raise.
+DAMAGE = (FileNotFoundError, KeyError, RuntimeError, TypeError, ValueError, safetensors.SafetensorError)
 
 
 def pack_model(model: OperatorModel, card: Mapping[str, Any]) -> dict[str, bytes]:
@@ -70,5 +72,5 @@ def read_model(folder: str | os.PathLike[str]) -> tuple[OperatorModel, dict[str,
         return unpack_model({name: Path(folder, name).read_bytes() for name in (DESCRIPTION, WEIGHTS)})
     except InputError:
         raise
-    except (FileNotFoundError, KeyError, RuntimeError, TypeError, ValueError, safetensors.SafetensorError) as error:
+    except DAMAGE as error:
         raise InputError(f"The model in {folder} is damaged ({error!s:.200}). Copy it again.") from None

@@ -8,6 +8,7 @@ from pipeline.config.loading import report_settings
 from pipeline.runtime.commands import Command, at_least, overrides
 from pipeline.runtime.console import say
 from pipeline.runtime.home import Home, lasting
+from pipeline.runtime.nodes import require_shared
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,6 +33,10 @@ def execute(arguments: argparse.Namespace) -> None:
     if arguments.at and not arguments.prompts:
         raise InputError("--at moves the questions of a table. Give --prompts too.")
 
+    out = arguments.out and lasting(arguments.out)
+    if not out:
+        require_shared(home.root)
+
     from pipeline.registry.models import find_model
 
     model = find_model(arguments.model, home)
@@ -48,7 +53,7 @@ def execute(arguments: argparse.Namespace) -> None:
     else:
         data = arguments.data or own_store(model, home, settings.operators, arguments.workers)
         assignment = from_store(model, data, arguments.task, settings.operators, options)
-    location = lasting(arguments.out) if arguments.out else home.new_report(model.predictor.card.get("name", "model"))
+    location = out or home.new_report(model.predictor.card.get("name", "model"), assignment.job.identity)
     print(sample(model, assignment, location, arguments.workers), flush=True)
     if not arguments.prompts:
         suggest_a_table(home, model.label)

@@ -23,7 +23,7 @@ from pipeline.training.plan import Workers, make_plan, survey
 
 ROOT = Path(__file__).parent.parent
 RIG = ROOT / "tests" / "rig.yaml"
-ONE_CPU = Workers(count=1, threads=1, on_gpus=False, one_node=True)
+ONE_CPU = Workers(count=1, threads=1, on_gpus=False)
 
 
 def reference_file(name):
@@ -70,7 +70,9 @@ def train_here(store, save_to=None, **settings):
         rank = Rank(make_job(store, **settings), torch.device("cpu"))
         rank.train(lambda tick: None, lambda: None)
         if save_to:
-            rank.save(save_to)
+            save_to.mkdir(parents=True)
+            for name, content in rank.save().items():
+                (save_to / name).write_bytes(content)
     # The optimiser packs them into one buffer, and the last bits of a product depend on its alignment.
     for weights in rank.model.parameters():
         weights.data = weights.data.clone()

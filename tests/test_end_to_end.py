@@ -12,9 +12,10 @@ import xarray
 
 from genicon_models import InputError
 from genicon_models.folder import write_model
+from pipeline.registry.client import open_client
 from pipeline.registry.models import find_model
 from pipeline.registry.registration import register
-from pipeline.registry.tracking import open_client, tracked
+from pipeline.registry.tracking import tracked
 from pipeline.runtime.home import Home
 from tests.helpers import poisson_table
 from tests.watching import User

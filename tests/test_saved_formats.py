@@ -13,6 +13,7 @@ from pipeline.config.loading import load_experiment
 from pipeline.stages.inputs import Lesson
 from pipeline.stages.simulation import simulate
 from pipeline.store.reading import Store
+from pipeline.training.checkpoints import Checkpoints
 from pipeline.training.loop import Rank
 from tests.helpers import ROOT, make_job, process_group
 
@@ -82,9 +83,11 @@ def test_finished_and_unfinished_trainings_are_still_found(saved, recipe, run):
 def test_a_saved_checkpoint_trains_on(saved, expected):
     job = make_job(Store.open_complete(str(saved / "store.zarr")), **expected["training"])
     with process_group(saved):
-        rank = Rank(
-            replace(job, plan=replace(job.plan, steps=job.plan.steps + 5)), torch.device("cpu"), saved / "checkpoint"
-        )
+        # Under the name that Ray Train gave it.
+        shutil.copytree(saved / "checkpoint", saved / "run" / "checkpoint_2027-01-03_10-00-00.000000")
+        (saved / "run" / "checkpoint_manager_snapshot.json").write_text("{}")
+        longer = replace(job, plan=replace(job.plan, steps=job.plan.steps + 5))
+        rank = Rank(longer, torch.device("cpu"), Checkpoints(str(saved / "run")).latest())
         assert rank.tick.step == job.plan.steps
         loss_before = rank.tick.loss
         rank.train(lambda tick: None, lambda: None)

@@ -37,7 +37,7 @@ def pose(model, path, **options):
             plain(one.question.given),
             {name: at.ravel().tolist() for name, at in one.question.at.items()},
         )
-        for one in pose_questions(read_sheet(str(path), column_names(model.spec)), model.spec, **options)
+        for one in pose_questions(read_sheet(path, str(path), column_names(model.spec)), model.spec, **options)
     ]
 
 

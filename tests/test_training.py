@@ -8,8 +8,9 @@ import torch.multiprocessing
 
 from benchmarks.poisson_posterior import compare
 from pipeline.runtime.cluster import Capacity
-from pipeline.runtime.commands import StageFailedError
+from pipeline.runtime.errors import StageFailedError
 from pipeline.training import loop
+from pipeline.training.checkpoints import Checkpoints
 from pipeline.training.loop import Rank
 from pipeline.training.plan import fit_workers
 from tests.helpers import flat, make_job, process_group, train_here
@@ -92,15 +93,15 @@ def test_ranks_stop_together_with_equal_weights(by_world, world, budget, method)
 @pytest.mark.parametrize("method", METHODS)
 def test_resuming_gives_the_weights_of_an_unbroken_run(jobs, method, tmp_path, monkeypatch):
     monkeypatch.setattr(loop, "TICK_SECONDS", 0)
-    monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", (0, 0))
     job = jobs[method]
     with process_group(tmp_path):
-        unbroken = Rank(job, CPU)
-        unbroken.train(lambda tick: None, lambda: unbroken.tick.step == 13 and unbroken.save(tmp_path / "saved"))
-        resumed = Rank(job, CPU, tmp_path / "saved")
+        unbroken, saved = Rank(job, CPU), Checkpoints(str(tmp_path / "saved"))
+        unbroken.train(lambda tick: None, lambda: unbroken.tick.step == 13 and saved.save(unbroken.save()))
+        resumed = Rank(job, CPU, saved.latest())
         assert resumed.tick.step == 13
         resumed.train(lambda tick: None, lambda: None)
-    torch.testing.assert_close(flat(all_weights(resumed)), flat(all_weights(unbroken)))
+    assert torch.equal(flat(all_weights(resumed)), flat(all_weights(unbroken)))
 
 
 def test_a_loss_that_is_not_finite_stops_before_any_checkpoint(poisson_store, tmp_path):

@@ -8,9 +8,11 @@ from typing import Any
 
 from genicon_models import load
 from genicon_models.errors import InputError, suggest
+from genicon_models.folder import WEIGHTS
 from genicon_models.predictor import Predictor
 from genicon_models.shipped import DESCRIPTION, PREFIX, shipped_models
-from pipeline.runtime.home import Home, absolute, filesystem, is_remote
+from pipeline.runtime.home import Home, absolute
+from pipeline.runtime.storage import is_remote, read_bytes
 
 CHAMPION = "champion"
 _REGISTERED = re.compile(r"(?:models:/)?(?P<name>[\w-]+)(?:@(?P<alias>[\w-]+)|/(?P<version>[0-9]{1,9}))?")
@@ -29,11 +31,11 @@ def find_model(reference: str | None, home: Home) -> FoundModel:
     if reference.startswith(PREFIX):
         return FoundModel(reference, load(reference))
     if is_remote(reference):
-        files, path = filesystem(reference)
         with tempfile.TemporaryDirectory() as copy:
-            if not files.exists(f"{path}/{DESCRIPTION}"):
-                raise InputError(f"{reference} is not a model folder. Give the folder that train printed.")
-            files.get(f"{path}/model.*", f"{copy}/")
+            for name in (DESCRIPTION, WEIGHTS):
+                if (content := read_bytes(f"{absolute(reference)}/{name}")) is None:
+                    raise InputError(f"{reference} is not a model folder. Give the folder that train printed.")
+                Path(copy, name).write_bytes(content)
             return FoundModel(reference, load(copy))
     match = _REGISTERED.fullmatch(reference)
     if match and not Path(reference, DESCRIPTION).exists():
@@ -58,7 +60,7 @@ def _from_registry(home: Home, name: str | None, alias: str | None, version: str
 
     import mlflow
 
-    from pipeline.registry.tracking import open_client
+    from pipeline.registry.client import open_client
 
     client = open_client(home)
     if name is None:

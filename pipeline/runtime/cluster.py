@@ -4,6 +4,7 @@ import atexit
 import logging
 import os
 import secrets
+import signal
 import site
 import sys
 import tempfile
@@ -25,6 +26,10 @@ class Capacity:
     @property
     def cpus(self) -> int:
         return sum(self.cpus_by_node)
+
+    def room(self, on_gpus: bool) -> int:
+        """For how many workers."""
+        return min(self.gpus, self.cpus) if on_gpus else self.cpus
 
 
 def usable_cores() -> int:
@@ -56,17 +61,16 @@ def connect() -> Capacity:
     import ray
 
     if not ray.is_initialized():
+        # Ray's own handler would end the process without a word.
+        on_termination = signal.getsignal(signal.SIGTERM)
         if joins_a_cluster():
             _join()
         else:
             _start_embedded()
+        if callable(on_termination):
+            signal.signal(signal.SIGTERM, on_termination)
     nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    capacity = Capacity(
-        tuple(int(node.get("CPU", 0)) for node in nodes), sum(int(node.get("GPU", 0)) for node in nodes)
-    )
-    if not capacity.cpus:
-        raise InputError("The Ray cluster has no CPUs for tasks. Add a worker node, or unset RAY_ADDRESS.")
-    return capacity
+    return Capacity(tuple(int(node.get("CPU", 0)) for node in nodes), sum(int(node.get("GPU", 0)) for node in nodes))
 
 
 def _join() -> None:
@@ -85,14 +89,8 @@ def _start_embedded() -> None:
     import ray
 
     say("Starting Ray on this machine.")
-    loopback = "lo0" if sys.platform == "darwin" else "lo"
-    for name, value in {
-        "GLOO_SOCKET_IFNAME": loopback,
-        "NCCL_SOCKET_IFNAME": loopback,
-        "RAY_AUTH_TOKEN": secrets.token_hex(32),
-        "PYTHONUSERBASE": site.getuserbase(),
-    }.items():
-        os.environ.setdefault(name, value)
+    os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
+    os.environ.setdefault("PYTHONUSERBASE", site.getuserbase())
     # Workers get the real home back, for their credentials and caches.
     for_workers = {"env_vars": {"HOME": str(Path.home())}}
     with _private_home():

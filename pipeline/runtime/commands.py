@@ -1,8 +1,11 @@
 """What all commands share: common options, exit statuses, and submission as a Ray job."""
 
 import argparse
+import errno
 import os
+import re
 import shlex
+import signal
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,12 +14,25 @@ from typing import Any, NoReturn
 from genicon_models.errors import InputError
 from pipeline.config.loading import parse_override
 from pipeline.runtime.console import say
+from pipeline.runtime.errors import RESUMABLE, StageFailedError
+from pipeline.runtime.home import require_no_password
+from pipeline.runtime.outages import PATIENCE, WAIT_MINUTES
 
-BAD_INPUT, FAILED, INTERRUPTED = 2, 1, 130
+BAD_INPUT, FAILED, INTERRUPTED, TERMINATED = 2, 1, 130, 143
 
 
-class StageFailedError(RuntimeError):
-    """The input was sound but the work failed, for a reason that a sentence can give."""
+class _Terminated(KeyboardInterrupt):
+    """Schedulers send SIGTERM before they take a node away."""
+
+
+def _terminate(*_: object) -> NoReturn:
+    raise _Terminated
+
+
+def _minutes(text: str) -> float:
+    if not re.fullmatch(r"[0-9]{1,5}(\.[0-9]*)?|\.[0-9]+", text):
+        raise argparse.ArgumentTypeError(f"give a number of minutes, not '{text}'")
+    return float(text)
 
 
 def at_least(least: int) -> Callable[[str], int]:
@@ -54,8 +70,12 @@ class Command:
         add("--workers", type=at_least(1), metavar="N", help="at most this many workers (default: all that fit)")
         add("--set", action="append", default=[], metavar="KEY=VALUE", help="change a setting of the config")
         add("--home", help="folder or URL for stores, models and reports (GENICON_HOME, or ./genicon_home)")
+        waiting = f"minutes to wait for nodes, or for a server that stops answering (default: {WAIT_MINUTES:g})"
+        add("--wait", type=_minutes, default=WAIT_MINUTES, metavar="M", help=waiting)
+        on_termination = signal.signal(signal.SIGTERM, _terminate)
         try:
             arguments = parser.parse_args(argv)
+            PATIENCE.minutes = arguments.wait
             if (address := os.environ.get("RAY_ADDRESS", "")).startswith(("http://", "https://")):
                 return _submit(address, shlex.join(["python", "-m", self.module, *argv]), os.environ)
             self.execute(arguments)
@@ -63,12 +83,21 @@ class Command:
             say(f"error: {error}")
             return BAD_INPUT
         except (StageFailedError, OSError) as error:
-            say(f"error: {error}")
+            say(f"error: {_explain(error)}")
             return FAILED
-        except KeyboardInterrupt:
-            say("Stopped. The same command takes the work up again.")
-            return INTERRUPTED
+        except KeyboardInterrupt as stop:
+            say(f"Stopped. {RESUMABLE}")
+            return TERMINATED if isinstance(stop, _Terminated) else INTERRUPTED
+        finally:
+            signal.signal(signal.SIGTERM, on_termination)
         return 0
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        place = f" under {error.filename}" if error.filename else ""
+        return f"The disk is full{place}. Free some space. {RESUMABLE}"
+    return str(error)
 
 
 def _submit(address: str, entrypoint: str, environment: Mapping[str, str]) -> int:
@@ -78,6 +107,8 @@ def _submit(address: str, entrypoint: str, environment: Mapping[str, str]) -> in
     from ray.job_submission import JobStatus, JobSubmissionClient
 
     forwarded = {name: environment[name] for name in ("GENICON_HOME", "MLFLOW_TRACKING_URI") if name in environment}
+    # Ray keeps a job's command and settings, and shows them to all who use the cluster.
+    require_no_password(" ".join([entrypoint, *forwarded.values()]))
     try:
         client = JobSubmissionClient(address)
         job = client.submit_job(entrypoint=entrypoint, runtime_env={"env_vars": forwarded})

@@ -6,6 +6,7 @@ import uuid
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from itertools import islice
 from types import SimpleNamespace
@@ -14,6 +15,9 @@ from typing import Any, TypeVar
 from genicon_models.errors import InputError
 from pipeline.runtime.cluster import connect, is_connected, joins_a_cluster, usable_cores
 from pipeline.runtime.console import counted, say
+from pipeline.runtime.errors import StageFailedError
+from pipeline.runtime.nodes import autoscaler, await_any_worker, grow, require_cpus
+from pipeline.runtime.outages import PATIENCE
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -24,6 +28,8 @@ WORTH_RUNNING_RAY_SECONDS = 5.0
 RAY_START_SECONDS = 7.0
 # Beyond this many, threads mostly wait for Python's lock.
 MAX_THREADS = 4
+# How often one item may lose its worker, and how often nodes are counted.
+TASK_RETRIES, RECOUNT_SECONDS = 10, 5
 
 _built: dict[str, Callable[[Any], Any]] = {}
 
@@ -98,26 +104,37 @@ def _deferred(function: Callable[..., Any], *arguments: Any) -> Any:
 def _on_ray(build: Callable[[], Any], items: Iterator[Any], workers: int | None, use_gpus: bool) -> Iterator[Any]:
     import ray
 
-    capacity = connect()
-    gpus = int(use_gpus and capacity.gpus > 0)
-    room = capacity.gpus if gpus else capacity.cpus
-    running = min(workers or room, room)
-    fewer = f" ({workers} were asked for; there is room for {room})" if workers and workers > room else ""
-    say(f"Working on {counted(running, 'Ray worker')}{fewer}.")
+    capacity, grows = require_cpus(grow(1, on_gpus=False)), autoscaler().manages_nodes
+    room = capacity.room(on_gpus := use_gpus and capacity.gpus > 0)
+    running = workers or room if grows else min(workers or room, room)
+    fewer = f" ({workers} were asked for; there is room for {room})" if workers and workers > running else ""
+    say(f"Working on {counted(running, 'Ray worker')}{fewer}{', as the autoscaler brings nodes' * grows}.")
     # max_calls=0, because Ray otherwise restarts a GPU worker after each task and the model with it.
-    task = ray.remote(num_cpus=1, num_gpus=gpus, max_calls=0)(_apply)
-    job, shared = uuid.uuid4().hex, [ray.put(build)]
-    # Tasks queue behind a full cluster, so that no worker waits for this process between two of them.
-    pending = deque(task.remote(job, shared, item) for item in islice(items, running * (2 if running == room else 1)))
+    task = ray.remote(num_cpus=1, num_gpus=int(on_gpus), max_calls=0, max_retries=TASK_RETRIES)(_apply)
+    job, shared = uuid.uuid4().hex, [ray.put((build, PATIENCE.minutes))]
+    pending: deque[Any] = deque()
+    counted_at = time.monotonic()
     try:
-        while pending:
-            result = ray.get(pending.popleft())
-            pending.extend(task.remote(job, shared, item) for item in islice(items, 1))
-            yield result
+        while True:
+            if time.monotonic() - counted_at > RECOUNT_SECONDS:
+                room, counted_at = connect().room(on_gpus) or await_any_worker(on_gpus).room(on_gpus), time.monotonic()
+            # Tasks queue behind a full cluster, so that no worker waits for this process between two of them.
+            # That queue is also what makes an autoscaler add nodes.
+            queued = workers if workers and (grows or workers < room) else 2 * room
+            pending.extend(task.remote(job, shared, item) for item in islice(items, max(0, queued - len(pending))))
+            if not pending:
+                return
+            with suppress(ray.exceptions.GetTimeoutError):
+                result = ray.get(pending[0], timeout=RECOUNT_SECONDS)
+                pending.popleft()
+                pending.extend(task.remote(job, shared, item) for item in islice(items, int(len(pending) < queued)))
+                yield result
     except ray.exceptions.RayTaskError as error:
-        if isinstance(error.cause, InputError | OSError):
+        if isinstance(error.cause, InputError | StageFailedError | OSError):
             raise error.cause from None
         raise
+    except ray.exceptions.RayError as error:
+        raise StageFailedError(f"Ray's workers keep dying: {error!s:.300}") from None
     finally:
         for unfinished in pending:
             ray.cancel(unfinished)
@@ -129,5 +146,7 @@ def _apply(job: str, shared: list[Any], item: Any) -> Any:
 
     if job not in _built:
         _built.clear()
-        _built[job] = ray.get(shared[0])()
+        build, minutes = ray.get(shared[0])
+        PATIENCE.take_over(minutes)
+        _built[job] = build()
     return _built[job](item)

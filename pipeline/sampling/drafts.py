@@ -1,39 +1,59 @@
 """Results appear in their folder only once they are whole, and replace nothing but earlier results."""
 
-import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from genicon_models.errors import InputError
-from pipeline.runtime.home import filesystem, is_remote
-from pipeline.store.reading import read_json
+from pipeline.runtime.claims import claimed
+from pipeline.runtime.home import UNFINISHED
+from pipeline.runtime.storage import is_remote, move, names_in, read_json, remove, size_of, write_bytes
+
+# While this exists the results are being replaced, and those that are there are ours.
+REPLACING = f"{UNFINISHED}/replacing"
 
 
 def require_replaceable(location: str, names: Sequence[str]) -> None:
     """The first of the `names` is a JSON file that says who wrote them."""
-    files, root = filesystem(location)
-    if files.isfile(root):
+    if size_of(location) is not None:
         raise InputError(f"{location} is a file. Give --out a folder.")
     earlier = read_json(f"{location}/{names[0]}")
-    ours = isinstance(earlier, dict) and "genicon" in earlier
-    if not ours and (taken := [name for name in names if files.exists(f"{root}/{name}")]):
+    ours = (isinstance(earlier, dict) and "genicon" in earlier) or size_of(f"{location}/{REPLACING}") is not None
+    if not ours and (taken := [name for name in names_in(location) if name in names]):
         raise InputError(f"{location} already holds a {taken[0]} that genicon did not write. Choose another --out.")
 
 
 @contextmanager
 def drafted(location: str, names: Sequence[str]) -> Iterator[Path]:
-    """A folder whose files replace those at `location`, in the order of `names`, if the block ends well."""
-    files, root = filesystem(location)
-    files.makedirs(root, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".draft-", dir=None if is_remote(location) else location) as draft:
+    """A folder whose files replace those at `location` if the block ends well.
+
+    The first and the last of the `names` are removed first and arrive last: where either is, all the data is too.
+    """
+    work, order = f"{location}/{UNFINISHED}", [*names[1:-1], names[0], names[-1]]
+    with claimed(f"{work}.lock", location), _draft_folder(work) as draft:
+        yield draft
+        write_bytes(f"{location}/{REPLACING}", b"")
+        for name in reversed(order):
+            remove(f"{location}/{name}")
+        for name in order:
+            if (draft / name).exists():
+                move(draft / name, f"{location}/{name}")
+        remove(work)
+
+
+@contextmanager
+def _draft_folder(work: str) -> Iterator[Path]:
+    if is_remote(work):
+        with tempfile.TemporaryDirectory(prefix="genicon-draft-") as folder:
+            yield Path(folder)
+        return
+    # That of a killed job may be there.
+    remove(draft := f"{work}/draft")
+    Path(draft).mkdir(parents=True)
+    try:
         yield Path(draft)
-        for name in reversed(names):
-            if files.exists(f"{root}/{name}"):
-                files.rm(f"{root}/{name}", recursive=True)
-        for path in (Path(draft, name) for name in names if Path(draft, name).exists()):
-            if is_remote(location):
-                files.put(str(path), f"{root}/{path.name}", recursive=True)
-            else:
-                shutil.move(path, location)
+    finally:
+        remove(draft)
+        with suppress(OSError):
+            Path(work).rmdir()

@@ -64,6 +64,14 @@ class Findings:
         self.observables = (self.observables + other.observables)[:OBSERVABLES]
         self.worst = max(filter(None, [self.worst, other.worst]), key=lambda example: example.crps, default=None)
 
+    def would_quote(self, other: "Findings") -> bool:
+        """Whether merging would keep any of the other's examples or observables."""
+        return bool(
+            (other.examples and len(self.examples) < EXAMPLES)
+            or (other.observables and len(self.observables) < OBSERVABLES)
+            or (other.worst and (not self.worst or other.worst.crps > self.worst.crps))
+        )
+
     def metrics(self) -> dict[str, Any]:
         by_demos: dict[str, dict[int, Any]] = {}
         for (name, demos), scores in sorted(self.by_demos.items()):

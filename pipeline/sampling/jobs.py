@@ -1,14 +1,20 @@
 """A batch job: groups of questions, spread over workers."""
 
-from collections.abc import Iterator, Sequence
+import importlib.metadata
+from collections.abc import Generator, Iterable, Sequence
+from contextlib import closing
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
+from hashlib import sha256
+from typing import Any
 
 from genicon_models.errors import InputError
 from genicon_models.folder import pack_model
 from genicon_models.predictor import Predictor
+from pipeline.config.experiment import fingerprint
 from pipeline.runtime.cluster import may_have_gpus
 from pipeline.runtime.console import Progress
+from pipeline.runtime.shelf import Shelf
 from pipeline.runtime.spreading import spread
 from pipeline.sampling.held_out import HeldOut
 from pipeline.sampling.worker import Answers, Group, Request, answerer, most_columns
@@ -34,21 +40,37 @@ class BatchJob:
     request: Request
     groups: Sequence[Group]
     cells: int
+    source: Any  # all that decides the questions
 
-    def run(self, workers: int | None, label: str) -> Iterator[Answers]:
-        build = partial(answerer, self.request)
-        results = spread(build, self.groups, len(self.groups), workers, use_gpus=self.request.use_gpus)
-        with Progress(label, len(self.groups)) as progress:
+    @cached_property
+    def identity(self) -> str:
+        """The same for two jobs with the same answers."""
+        request, model = self.request, sha256(b"".join(self.request.model.values())).hexdigest()
+        settings = [request.samples, request.kept_samples, request.seed, request.observables, request.questions]
+        return fingerprint([importlib.metadata.version("genicon"), model, self.source, len(self.groups), settings])
+
+    def run(
+        self, workers: int | None, label: str, indices: Sequence[int] | None = None
+    ) -> Generator[Answers, None, None]:
+        """Of all groups, or of those at `indices`."""
+        indices = range(len(self.groups)) if indices is None else indices
+        groups, build = (self.groups[index] for index in indices), partial(answerer, self.request)
+        results = spread(build, groups, len(indices), workers, use_gpus=self.request.use_gpus)
+        with Progress(label, len(indices)) as progress, closing(results):
             for done, answers in enumerate(results, start=1):
                 yield answers
                 progress.show(done)
 
 
-def table_job(predictor: Predictor, posed: Sequence[Posed], options: Options) -> BatchJob:
-    asked = list(dict.fromkeys(name for one in posed for name in one.question.at))
-    most = max(most_columns(predictor.spec, one.question.at) for one in posed)
-    request = _request(predictor, options, asked, most, len(posed), None)
-    return BatchJob(request, in_groups(posed, request.samples), sum(map(cells_in, posed)))
+def table_job(predictor: Predictor, blocks: Iterable[Sequence[Posed]], source: Any, options: Options) -> BatchJob:
+    """Only one block of questions is in memory at a time."""
+    groups, asked, most, questions, cells = Shelf[Group](), dict[str, Any](), 0, 0, 0
+    for posed in blocks:
+        asked |= dict.fromkeys(name for one in posed for name in one.question.at)
+        most = max(most, *(most_columns(predictor.spec, one.question.at) for one in posed))
+        questions, cells = questions + len(posed), cells + sum(map(cells_in, posed))
+        groups.extend(in_groups(posed, predictor.sample_count(options.samples)))
+    return BatchJob(_request(predictor, options, list(asked), most, questions, None), groups, cells, source)
 
 
 def held_out_job(predictor: Predictor, held_out: HeldOut, operators: int, options: Options) -> BatchJob:
@@ -61,7 +83,13 @@ def held_out_job(predictor: Predictor, held_out: HeldOut, operators: int, option
         )
     most = most_columns(predictor.spec, {name: held_out.grids[name] for name in lengths})
     request = _request(predictor, options, list(lengths), most, questions, held_out)
-    return BatchJob(request, selections, questions * sum(lengths.values()))
+    source = [
+        held_out.store.identity,
+        held_out.store.layout.shard_size,
+        held_out.store.experiment.settings(),
+        held_out.task,
+    ]
+    return BatchJob(request, selections, questions * sum(lengths.values()), source)
 
 
 def _request(

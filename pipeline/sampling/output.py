@@ -13,7 +13,8 @@ import pyarrow.parquet
 import zarr
 
 from pipeline.runtime.console import say, size_in_words
-from pipeline.runtime.home import is_remote, require_space
+from pipeline.runtime.home import UNFINISHED, require_space
+from pipeline.runtime.storage import is_remote, sizes_under
 from pipeline.sampling.drafts import require_replaceable
 from pipeline.sampling.findings import Findings
 from pipeline.sampling.jobs import BatchJob
@@ -22,7 +23,6 @@ from pipeline.store.writing import consolidate
 from pipeline.tables.summary import inert
 
 METRICS, REPORT = "metrics.json", "report.html"
-# The report comes last: where it is, the rest is too.
 FILES = (METRICS, "summary.parquet", "summary.csv", "observables.csv", "samples.zarr", REPORT)
 # What a spreadsheet can open.
 MAX_CSV_ROWS = 1_048_575
@@ -36,7 +36,12 @@ def check_destination(location: str, job: BatchJob) -> None:
     request, with_csv = job.request, job.cells <= MAX_CSV_ROWS
     samples = 4 * request.questions * request.kept_samples * request.most_points * len(request.predicted)
     summary = job.cells * (SUMMARY_BYTES_PER_ROW["parquet"] + with_csv * SUMMARY_BYTES_PER_ROW["csv"])
-    require_space(tempfile.gettempdir() if is_remote(location) else location, samples + summary, "Lower --keep-samples")
+    if is_remote(location):
+        require_space(tempfile.gettempdir(), samples + summary, "Lower --keep-samples")
+    else:
+        # Until the job ends, its answers are there twice: as saved parts, and in the draft.
+        saved = sum(sizes_under(f"{location}/{UNFINISHED}").values())
+        require_space(location, 2 * (samples + summary) - saved, "Lower --keep-samples")
     if not with_csv:
         say(f"The summary has {job.cells:,} rows, more than a spreadsheet holds, so summary.csv is left out.")
     if request.kept_samples < request.samples:

@@ -8,8 +8,9 @@ from pipeline.config.experiment import Experiment
 from pipeline.equations.blocks import block_size, is_thread_safe, simulate_block
 from pipeline.report.preview import OPERATORS_DRAWN, preview_figure
 from pipeline.runtime.console import counted, say, size_in_words
-from pipeline.runtime.home import Home, filesystem
+from pipeline.runtime.home import Home
 from pipeline.runtime.spreading import expected_seconds
+from pipeline.runtime.storage import write_bytes
 from pipeline.stages.trial import try_out
 from pipeline.store.layout import Layout
 
@@ -44,7 +45,5 @@ def preview(experiment: Experiment, home: Home, workers: int | None) -> str:
         f"{counted(layout.operators, 'operator')} × {counted(experiment.simulate.pairs, 'pair')} would take "
         f"{size_in_words(size)}, and about {duration} on this machine."
     )
-    files, path = filesystem(location := home.at("previews", f"{experiment.name}.svg"))
-    files.makedirs(path.rpartition("/")[0], exist_ok=True)
-    files.pipe_file(path, preview_figure(experiment, arrays))
+    write_bytes(location := home.at("previews", f"{experiment.name}.svg"), preview_figure(experiment, arrays))
     return location

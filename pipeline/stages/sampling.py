@@ -1,8 +1,9 @@
 """Stage three: answer a prompt table or held-out operators, and write the files and the report."""
 
+import hashlib
 import importlib.metadata
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from genicon_models.errors import InputError
@@ -14,15 +15,20 @@ from pipeline.report.page import render_report
 from pipeline.report.verdict import judge
 from pipeline.runtime.console import counted, now, say
 from pipeline.runtime.home import Home
+from pipeline.runtime.nodes import require_readable
 from pipeline.sampling.drafts import drafted
 from pipeline.sampling.held_out import HeldOut
 from pipeline.sampling.jobs import BatchJob, Options, held_out_job, table_job
 from pipeline.sampling.output import FILES, METRICS, REPORT, check_destination, write_answers
+from pipeline.sampling.parts import resumed
 from pipeline.stages.simulation import ensure_store
 from pipeline.store.layout import FEWEST_OPERATORS, TEST_SHARE
-from pipeline.store.reading import Store
-from pipeline.tables.files import read_sheet
-from pipeline.tables.prompts import column_names, ignored_columns, parse_points, pose_questions
+from pipeline.store.reading import DESCRIPTION, Store
+from pipeline.tables.blocks import in_blocks
+from pipeline.tables.cells import Sheet
+from pipeline.tables.census import Census
+from pipeline.tables.files import table_file
+from pipeline.tables.prompts import Posed, column_names, parse_points, pose_questions
 
 
 @dataclass(frozen=True)
@@ -34,22 +40,29 @@ class Assignment:
 
 def from_table(model: FoundModel, table: str, task: str | None, at: Sequence[str], options: Options) -> Assignment:
     spec = model.predictor.spec
-    points, sheet = parse_points(at, spec), read_sheet(table, column_names(spec))
-    if ignored := ignored_columns(sheet, spec):
-        say(f"Columns not used: {', '.join(ignored):.200}.")
-        if not sheet.has("prompt"):
-            say("There is no prompt column, so all pairs are taken to come from one and the same system.")
-    posed = pose_questions(sheet, spec, task, points)
-    demos = {one.prompt: len(one.demos) for one in posed}
-    if alone := [prompt for prompt, count in demos.items() if not count]:
-        say(f"{counted(len(alone), 'prompt')} without demos, such as '{alone[0]}': the answers show the prior alone.")
-    if unasked := [prompt for prompt in sheet.labels("prompt").unique() if prompt and prompt not in demos]:
-        say(f"{counted(len(unasked), 'prompt')} without a question, such as '{unasked[0]}': those rows are not used.")
-    counts = {"prompt": len(demos), "demo": sum(demos.values()), "question": len(posed)}
-    source = f"{table}: {', '.join(counted(count, noun) for noun, count in counts.items())}"
-    return Assignment(
-        table_job(model.predictor, posed, options), list(dict.fromkeys(one.question.task for one in posed)), source
-    )
+    points = parse_points(at, spec)
+
+    def assign(sheets: Iterable[Sheet]) -> Assignment:
+        census = Census()
+
+        def pose(sheet: Sheet) -> list[Posed]:
+            census.note_columns(sheet, spec)
+            census.count(sheet, posed := pose_questions(sheet, spec, task, points))
+            return posed
+
+        try:
+            job = table_job(model.predictor, map(pose, sheets), [digest, task, at], options)
+        finally:
+            remarks[:] = census.remarks()
+        return Assignment(job, list(census.tasks), f"{table}: {census}")
+
+    with table_file(table) as file, file.open("rb") as content:
+        digest, remarks = hashlib.file_digest(content, "sha256").hexdigest(), list[str]()
+        try:
+            return in_blocks(file, table, column_names(spec), assign)
+        finally:
+            for remark in remarks:
+                say(remark)
 
 
 def own_store(model: FoundModel, home: Home, operators: int, workers: int | None) -> str:
@@ -96,8 +109,10 @@ def sample(model: FoundModel, assignment: Assignment, location: str, workers: in
     job, request = assignment.job, assignment.job.request
     say(f"Model: {model.label}.\nQuestions: {assignment.source}.")
     check_destination(location, job)
+    if request.held_out:
+        require_readable(request.held_out.store.location, f"{request.held_out.store.location}/{DESCRIPTION}")
     with drafted(location, FILES) as draft:
-        findings = write_answers(draft, job, job.run(workers, "Sampling"))
+        findings = write_answers(draft, job, resumed(job, location, workers))
         if request.held_out and request.held_out.posterior:
             findings.draw_beside(request.held_out.posterior)
         metrics = findings.metrics()

@@ -3,6 +3,7 @@
 import time
 from contextlib import closing, suppress
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
@@ -11,27 +12,42 @@ from pipeline.config.equations import PythonFunction
 from pipeline.config.experiment import Experiment
 from pipeline.equations.blocks import Block, is_thread_safe, one_blas_thread
 from pipeline.equations.redraws import Redraws
+from pipeline.runtime.claims import claimed
 from pipeline.runtime.cluster import is_connected
 from pipeline.runtime.console import Progress, counted, say, size_in_words
-from pipeline.runtime.home import filesystem, require_space
+from pipeline.runtime.home import require_space
+from pipeline.runtime.nodes import require_shared
 from pipeline.runtime.spreading import spread
+from pipeline.runtime.storage import names_in, remove, sizes_under
 from pipeline.stages.trial import require_few_redraws, try_out
-from pipeline.store.reading import DamagedShardError, Store
-from pipeline.store.writing import finish_store, plan_store, prepare_store, shard_writer
+from pipeline.store.reading import DESCRIPTION, DamagedShardError, Store
+from pipeline.store.writing import LOCK, finish_store, plan_store, prepare_store, shard_writer
 
 DISPENSABLE_SECONDS = 60
 
 
 def simulate(experiment: Experiment, location: str, workers: int | None) -> Store:
     """Make the store, or finish, extend or repair one made from the same config."""
-    existing, store = Store.open(location), plan_store(experiment, location)
-    layout, pairs = store.layout, experiment.simulate.pairs
-    files, path = filesystem(location)
-    written = files.du(path) if existing else 0
+    layout = plan_store(experiment, location).layout
+    written = sum(sizes_under(location).values())
     require_space(location, layout.operators * layout.operator_bytes - written, "Lower --operators or --pairs")
     trial = try_out(layout.experiment)
+    require_shared(location)
+    try:
+        with claimed(f"{location}/{LOCK}", location):
+            return _fill(experiment, location, trial.blocks[0], workers)
+    except InputError:
+        with suppress(OSError):
+            Path(location).rmdir()
+        raise
+
+
+def _fill(experiment: Experiment, location: str, first: Block, workers: int | None) -> Store:
+    # Planned again, since whoever held the store before may have changed it.
+    existing, store = Store.open(location), plan_store(experiment, location)
+    layout, pairs = store.layout, experiment.simulate.pairs
     if existing and isinstance(experiment.equation, PythonFunction):
-        _require_same_values(existing, trial.blocks[0])
+        _require_same_values(existing, first)
     say(
         f"{experiment.name}: {counted(layout.operators, 'operator')} × {counted(pairs, 'pair')}, "
         f"{size_in_words(layout.operators * layout.operator_bytes)} in {counted(layout.shards, 'shard')}, at {location}"
@@ -46,7 +62,9 @@ def simulate(experiment: Experiment, location: str, workers: int | None) -> Stor
     except InputError:
         # The config needs mending, and a stub of its store would stand in the way. Ray may still be writing.
         if not existing and time.monotonic() - started < DISPENSABLE_SECONDS and not is_connected():
-            files.rm(files.ls(path, detail=False), recursive=True)
+            for name in sorted(names_in(location), key=lambda name: name == DESCRIPTION):
+                if not name.startswith(LOCK):
+                    remove(f"{location}/{name}")
         raise
     finish_store(store, redraws)
     seconds = time.monotonic() - started

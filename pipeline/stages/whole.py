@@ -1,11 +1,13 @@
 """The three stages in turn, skipping those whose result is already there."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from pipeline.config.experiment import Experiment, fingerprint
 from pipeline.runtime.cluster import check_device
 from pipeline.runtime.console import say
-from pipeline.runtime.home import Home, filesystem
+from pipeline.runtime.home import Home
+from pipeline.runtime.storage import size_of
 from pipeline.stages.inputs import Lesson
 from pipeline.stages.simulation import ensure_store
 from pipeline.store.writing import plan_store
@@ -28,19 +30,25 @@ def simulate_and_train(
     store = plan_store(experiment, home.store(experiment.name))
     lesson = Lesson.of(experiment, [store], task, name)
     check_device(device)
-    _ = home.tracking_uri  # refused now, rather than after the simulation
+    if not home.tracking_uri.startswith("sqlite:"):
+        _open_client(home)  # refused now, rather than after the simulation
     ensure_store(experiment, store.location, workers)
 
-    from pipeline.registry.tracking import open_client
     from pipeline.stages.training import train
 
-    found = open_client(home).search_model_versions(
+    found = _open_client(home).search_model_versions(
         f"tags.recipe = '{lesson.recipe}'", order_by=["version_number DESC"]
     )
     trained = Trained(lesson, found[0].version if found else train(lesson, home, workers, device).version, bool(found))
     if found:
         say(f"Already trained: {trained.uri}")
     return trained
+
+
+def _open_client(home: Home) -> Any:
+    from pipeline.registry.client import open_client
+
+    return open_client(home)
 
 
 def run_stages(
@@ -57,8 +65,7 @@ def run_stages(
 
     settings = experiment.report
     location = home.at("reports", f"{lesson.name}-v{version}-{fingerprint([lesson.recipe, settings.model_dump()])[:6]}")
-    files, path = filesystem(f"{location}/{REPORT}")
-    if trained.earlier and files.exists(path):
+    if trained.earlier and size_of(f"{location}/{REPORT}"):
         say("Already reported.")
         return f"{location}/{REPORT}", uri
     model = find_model(uri, home)

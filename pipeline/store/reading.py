@@ -1,8 +1,9 @@
 """An existing store. Nothing is read from a shard without checking it against its mark and checksums."""
 
-import json
 import shlex
+import time
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -10,25 +11,22 @@ from typing import Any, Self
 import numpy as np
 import zarr
 from jaxtyping import Float32
+from zarr.core.buffer import cpu
+from zarr.storage import MemoryStore
 
 from genicon_models.errors import InputError
 from pipeline.config.experiment import Experiment, fingerprint
 from pipeline.config.loading import build_experiment
 from pipeline.equations.redraws import Redraws
-from pipeline.runtime.home import Home, absolute, filesystem
+from pipeline.runtime.home import Home, absolute
+from pipeline.runtime.storage import names_in, read_bytes, read_json, sizes_under
 from pipeline.store.layout import FORMAT_VERSION, Layout
 
 COMPLETE = "_marks/complete.json"
+DESCRIPTION = "zarr.json"
+# Before a training, checksums are verified for this long, by this many threads.
+CHECK_SECONDS, CHECK_THREADS = 10, 4
 Shard = dict[str, Float32[np.ndarray, "operator ..."]]
-
-
-def read_json(location: str) -> Any:
-    """None where the file is absent or cut short."""
-    files, path = filesystem(location)
-    try:
-        return json.loads(files.cat_file(path))
-    except (FileNotFoundError, NotADirectoryError, ValueError):
-        return None
 
 
 class DamagedShardError(InputError):
@@ -44,7 +42,7 @@ class Store:
     def open(cls, location: str) -> Self | None:
         """None where there is no store of ours."""
         location = absolute(location)
-        attributes = (read_json(f"{location}/zarr.json") or {}).get("attributes", {})
+        attributes = (read_json(f"{location}/{DESCRIPTION}") or {}).get("attributes", {})
         if not {"format_version", "config", "shard_size"} <= attributes.keys():
             return None
         if (version := attributes["format_version"]) > FORMAT_VERSION:
@@ -62,13 +60,7 @@ class Store:
 
     @classmethod
     def newest(cls, home: Home) -> Self:
-        files, folder = filesystem(home.at("stores"))
-        names = (
-            [path.rstrip("/").rsplit("/", 1)[-1] for path in files.ls(folder, detail=False)]
-            if files.isdir(folder)
-            else []
-        )
-        stores = [store for name in names if (store := cls.open(home.at("stores", name)))]
+        stores = [store for name in names_in(home.at("stores")) if (store := cls.open(home.at("stores", name)))]
         if not stores:
             raise InputError(f"There is no store in {home.root}. Make one: {home.command('simulate', 'poisson_noisy')}")
         return cls.open_complete(max(stores, key=lambda store: store.completed_at() or 0).location)
@@ -87,8 +79,14 @@ class Store:
         return shlex.join(["python", "-m", "pipeline.simulate", f"{self.location}/config.yaml", "--out", self.location])
 
     @cached_property
-    def arrays(self) -> dict[str, zarr.Array]:
-        return {name: zarr.open_array(f"{self.location}/{name}", mode="r") for name in self.experiment.stored}
+    def descriptions(self) -> dict[str, bytes]:
+        return {name: read_bytes(f"{self.location}/{name}/{DESCRIPTION}") or b"" for name in self.experiment.stored}
+
+    def array_over(self, name: str, files: dict[str, Any]) -> zarr.Array:
+        """The array, with its shards in `files`. Zarr only encodes and decodes: its own reads and writes are neither
+        whole nor checked, and it takes a missing shard for one of NaN."""
+        files[DESCRIPTION] = cpu.Buffer.from_bytes(self.descriptions[name])
+        return zarr.open_array(MemoryStore(files), mode="r+", zarr_format=3)
 
     def seen_as(self, experiment: Experiment) -> Self:
         """The same data under the views, tasks and settings of another config of the same problem."""
@@ -109,24 +107,44 @@ class Store:
     def mark_of(self, shard: int) -> str:
         return f"{self.location}/_marks/{shard}.json"
 
-    def file_of(self, name: str, shard: int) -> str:
-        return f"{self.location}/{name}/c.{shard}" + ".0" * (len(self.layout.dimensions_of(name)) - 1)
+    def key_of(self, name: str, shard: int) -> str:
+        """The shard's file, within the array's folder."""
+        return f"c.{shard}" + ".0" * (len(self.layout.dimensions_of(name)) - 1)
 
     def read(self, shard: int, names: Iterable[str]) -> Shard:
-        operators, mark = self.layout.operators_in(shard), read_json(self.mark_of(shard))
-        if not mark or mark["operators"] != [operators.start, operators.stop]:
-            raise self._damaged(shard, "it has no completion mark")
-        arrays = {}
+        operators, sizes, arrays = self.layout.operators_in(shard), self._marked_sizes(shard), {}
         for name in names:
-            files, path = filesystem(self.file_of(name, shard))
-            # Zarr would read a missing or empty shard as its fill value, without a word.
-            if not files.exists(path) or files.size(path) != mark["bytes"][name]:
+            key = self.key_of(name, shard)
+            content = read_bytes(path := f"{self.location}/{name}/{key}")
+            if content is None or len(content) != sizes.get(name):
                 raise self._damaged(shard, f"{path} is missing or cut short")
             try:
-                arrays[name] = np.asarray(self.arrays[name][operators.start : operators.stop])
+                array = self.array_over(name, {key: cpu.Buffer.from_bytes(content)})
+            except (KeyError, TypeError, ValueError):
+                raise self._damaged(shard, f"{name}/{DESCRIPTION} is missing or unreadable") from None
+            try:
+                arrays[name] = np.asarray(array[operators.start : operators.stop])
             except ValueError:
                 raise self._damaged(shard, f"{path} fails its checksum") from None
         return arrays
+
+    def check(self) -> None:
+        """Find damage now, and not hours into a training: any wrong size, and what checksums there is time for."""
+        found, usual, deadline = sizes_under(self.location), self._marked_sizes(0), time.monotonic() + CHECK_SECONDS
+
+        def check_shard(shard: int) -> None:
+            sizes = {name: found.get(f"{name}/{self.key_of(name, shard)}") for name in self.experiment.stored}
+            if sizes != usual or f"_marks/{shard}.json" not in found or time.monotonic() < deadline:
+                self.read(shard, self.experiment.stored)
+
+        with ThreadPoolExecutor(CHECK_THREADS) as pool:
+            list(pool.map(check_shard, range(self.layout.shards)))
+
+    def _marked_sizes(self, shard: int) -> dict[str, int]:
+        operators, mark = self.layout.operators_in(shard), read_json(self.mark_of(shard)) or {}
+        if mark.get("operators") != [operators.start, operators.stop]:
+            raise self._damaged(shard, "it has no completion mark")
+        return mark.get("bytes", {})
 
     def _damaged(self, shard: int, cause: str) -> DamagedShardError:
         return DamagedShardError(

@@ -14,23 +14,41 @@ import pyarrow.parquet as pq
 import zarr
 from ruamel.yaml import YAML
 from zarr.codecs import Crc32cCodec
+from zarr.core.buffer import cpu
+from zarr.storage import MemoryStore
 
 from genicon_models.errors import InputError
 from pipeline.config.equations import PythonFunction
 from pipeline.config.experiment import Experiment, differences
 from pipeline.equations.blocks import block_size, simulate_block
 from pipeline.equations.redraws import Redraws
-from pipeline.runtime.home import filesystem
 from pipeline.runtime.memory import reuse_freed_memory
+from pipeline.runtime.nodes import unshared
+from pipeline.runtime.storage import (
+    PARTIAL,
+    names_in,
+    read_bytes,
+    read_json,
+    remove,
+    size_of,
+    sizes_under,
+    write_bytes,
+    writing,
+)
 from pipeline.store.layout import FORMAT_VERSION, SPLITS, Layout, split_of
-from pipeline.store.reading import COMPLETE, DamagedShardError, Store, read_json
+from pipeline.store.reading import COMPLETE, DESCRIPTION, DamagedShardError, Store
+
+LOCK = ".lock"
 
 
 def plan_store(experiment: Experiment, location: str) -> Store:
     """The store that `experiment` makes at `location`. Writes nothing, and refuses to mix or overwrite."""
     if (existing := Store.open(location)) is None:
-        files, path = filesystem(location)
-        if files.exists(path) and (files.isfile(path) or files.ls(path)):
+        others = [name for name in names_in(location) if not name.startswith(LOCK) and not name.endswith(PARTIAL)]
+        # Another simulate may have begun here just now.
+        if DESCRIPTION in others and Store.open(location):
+            return plan_store(experiment, location)
+        if others or size_of(location) is not None:
             raise InputError(f"{location} already holds something that is not a store. Choose another --out.")
         return Store(location, Layout.plan(experiment))
     if changes := differences(existing.experiment.data_settings(), experiment.data_settings()):
@@ -46,31 +64,30 @@ def plan_store(experiment: Experiment, location: str) -> Store:
 
 def prepare_store(store: Store) -> None:
     """Write the description of the store and its arrays. Shards that are already there stay."""
-    layout, experiment = store.layout, store.experiment
-    config = experiment.settings()
-    attributes: dict[str, Any] = {"format_version": FORMAT_VERSION, "config": config, "shard_size": layout.shard_size}
-    files, root = filesystem(store.location)
-    # In one write, so that the folder is never a Zarr group without being recognisably this store.
-    group = zarr.open_group(store.location, mode="a", attributes=dict(attributes), use_consolidated=False)
-    group.update_attributes(attributes)
-    files.makedirs(f"{root}/_marks", exist_ok=True)
-    text, yaml = io.BytesIO(), YAML()
-    yaml.dump(config, text)
-    files.pipe_file(f"{root}/config.yaml", text.getvalue())
+    experiment, text = store.experiment, io.BytesIO()
+    YAML().dump(experiment.settings(), text)
+    described = _describe(store)
+    # The group's comes first, so that the folder never holds anything without being recognisably this store.
+    files = {DESCRIPTION: described[DESCRIPTION], "config.yaml": text.getvalue(), **described}
     if isinstance(experiment.equation, PythonFunction):
-        for name, source in experiment.equation.files.items():
-            files.makedirs(f"{root}/{name}".rpartition("/")[0], exist_ok=True)
-            files.pipe_file(f"{root}/{name}", source)
+        files |= experiment.equation.files
+    for name, content in files.items():
+        if read_bytes(f"{store.location}/{name}") != content:
+            write_bytes(f"{store.location}/{name}", content)
 
+
+def _describe(store: Store) -> dict[str, bytes]:
+    """Zarr's files, but for the shards."""
+    layout, experiment, files = store.layout, store.experiment, dict[str, Any]()
+    attributes = {"format_version": FORMAT_VERSION, "config": experiment.settings(), "shard_size": layout.shard_size}
+    group = zarr.create_group(memory := MemoryStore(files), attributes=attributes)
     for name, axis in experiment.grid.items():
-        array = group.require_array(
-            name, shape=(axis.points,), dtype="float64", dimension_names=[name], fill_value=np.nan
-        )
-        array[:] = axis.values
+        group.create_array(name, data=np.asarray(axis.values, float), dimension_names=[name], fill_value=np.nan)
     for name in experiment.stored:
         shape = layout.shape_of(name)
-        if name in group:
-            zarr.open_array(f"{store.location}/{name}", mode="r+").resize(shape)
+        # An array that exists keeps its chunks, which its shards were written in.
+        if earlier := read_json(f"{store.location}/{name}/{DESCRIPTION}"):
+            files[f"{name}/{DESCRIPTION}"] = cpu.Buffer.from_bytes(json.dumps(earlier | {"shape": shape}).encode())
             continue
         # No compressor: on these values it would save a tenth of the space, and slow every read.
         group.create_array(
@@ -85,19 +102,22 @@ def prepare_store(store: Store) -> None:
             dimension_names=layout.dimensions_of(name),
             attributes={"units": experiment.units[name]} if name in experiment.units else {},
         )
-    consolidate(store.location)
+    consolidate(memory)
+    return {name: content.to_bytes() for name, content in files.items()}
 
 
-def consolidate(location: str) -> None:
+def consolidate(location: str | MemoryStore) -> None:
     """Gather the arrays' descriptions where xarray looks for them."""
     with warnings.catch_warnings():
-        # Zarr warns that this is not yet in its specification, and of each file of ours beside the arrays.
+        # Zarr warns that this is not yet in its specification.
         warnings.simplefilter("ignore", zarr.errors.ZarrUserWarning)
         zarr.consolidate_metadata(location)
 
 
 def shard_writer(store: Store) -> Callable[[int], tuple[Redraws, bool]]:
     """A function that makes sure of one shard. It returns the shard's counts, and whether it had to be simulated."""
+    if Store.open(store.location) is None:
+        raise unshared(store.location, "A node that joined the cluster")
     reuse_freed_memory()
     return partial(_ensure_shard, store)
 
@@ -118,20 +138,17 @@ def _counts(redraws: Redraws) -> dict[str, int]:
 def _write_shard(store: Store, shard: int) -> Redraws:
     operators, size = store.layout.operators_in(shard), block_size(store.experiment)
     blocks = [simulate_block(store.experiment, start // size) for start in operators[::size]]
-    files, mark = filesystem(store.mark_of(shard))
-    paths = {name: filesystem(store.file_of(name, shard))[1] for name in store.experiment.stored}
-    # Zarr merges with what a shard already holds, and fails where that is damaged.
-    for path in (mark, *paths.values()):
-        if files.exists(path):
-            files.rm_file(path)
-    for name in paths:
-        values = np.concatenate([block.arrays[name] for block in blocks])[: len(operators)]
-        array = zarr.open_array(f"{store.location}/{name}", mode="r+").with_config({"write_empty_chunks": True})
-        array[operators.start : operators.stop] = values
-    sizes = {name: files.size(path) for name, path in paths.items()}
+    remove(store.mark_of(shard))
+    sizes = {}
+    for name in store.experiment.stored:
+        key, files = store.key_of(name, shard), dict[str, Any]()
+        array = store.array_over(name, files).with_config({"write_empty_chunks": True})
+        array[operators.start : operators.stop] = np.concatenate([one.arrays[name] for one in blocks])[: len(operators)]
+        write_bytes(f"{store.location}/{name}/{key}", files[key].as_numpy_array().data, durable=False)
+        sizes[name] = len(files[key])
     redraws = sum((block.redraws(len(operators) - index * size) for index, block in enumerate(blocks)), Redraws())
     content = {"operators": [operators.start, operators.stop], "bytes": sizes, "redrawn": _counts(redraws)}
-    files.pipe_file(mark, json.dumps(content).encode())
+    write_bytes(store.mark_of(shard), json.dumps(content).encode(), durable=False)
     return redraws
 
 
@@ -142,12 +159,13 @@ def finish_store(store: Store, redraws: Redraws) -> None:
     schema = pa.schema(
         {"operator": pa.int64(), **dict.fromkeys(scalars, pa.float32()), "shard": pa.int64(), "split": pa.string()}
     )
-    files, root = filesystem(store.location)
-    with files.open(f"{root}/_marks/catalogue.partial", "wb") as file, pq.ParquetWriter(file, schema) as catalogue:
+    with writing(f"{store.location}/catalogue.parquet") as file, pq.ParquetWriter(file, schema) as catalogue:
         for shard in range(layout.shards):
             operators = np.asarray(layout.operators_in(shard))
             place = {"shard": np.full(len(operators), shard), "split": np.take(SPLITS, split_of(operators))}
             catalogue.write_table(pa.table({"operator": operators, **store.read(shard, scalars), **place}, schema))
-    files.mv(f"{root}/_marks/catalogue.partial", f"{root}/catalogue.parquet")
+    for name in sizes_under(store.location):
+        if name.endswith(PARTIAL):
+            remove(f"{store.location}/{name}")
     complete = {"operators": layout.operators, "time": time.time(), "redrawn": _counts(redraws)}
-    files.pipe_file(f"{root}/{COMPLETE}", json.dumps(complete).encode())
+    write_bytes(f"{store.location}/{COMPLETE}", json.dumps(complete).encode())

@@ -30,9 +30,9 @@ class Sheet:
     decimal_comma_likely: bool = False
 
     @classmethod
-    def of_frame(cls, frame: pd.DataFrame, source: str) -> Self:
+    def of_frame(cls, frame: pd.DataFrame, source: str, rows_above: int = 0) -> Self:
         frame = frame.reset_index(drop=not any(frame.index.names))
-        return cls(frame.rename(columns=plain_name).set_axis(frame.index + 1), source)
+        return cls(frame.rename(columns=plain_name).set_axis(frame.index + rows_above + 1), source)
 
     @classmethod
     def under_header(cls, cells: pd.DataFrame, source: str, decimal_comma_likely: bool) -> Self:

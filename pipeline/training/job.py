@@ -1,13 +1,17 @@
 """What passes between the driver and the ranks."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Self
 
 from pipeline.store.reading import Store
 from pipeline.store.views import Views
 from pipeline.training.plan import Plan
 
 CLOCK = "clock.json"
+# Its files, by name.
+Checkpoint = dict[str, bytes]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,3 +29,7 @@ class Tick:
     step: int
     seconds: float
     loss: float
+
+    @classmethod
+    def of(cls, checkpoint: Checkpoint) -> Self:
+        return cls(**json.loads(checkpoint[CLOCK]))

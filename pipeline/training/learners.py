@@ -1,9 +1,9 @@
 """Each network that a run trains, with its loss and its optimiser, kept in step across the ranks."""
 
+import io
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import safetensors.torch
@@ -20,8 +20,11 @@ from genicon_models.model import OperatorModel
 from genicon_models.networks.critics import untrained_critic
 from genicon_models.objectives import Objective
 from genicon_models.step import cosine_decay, power_decay, take_step
+from pipeline.training.job import Checkpoint
 from pipeline.training.plan import Plan
 from pipeline.training.soap import Soap
+
+STATE, CRITIC_STATE, CRITIC_WEIGHTS = "optimiser.pt", "critic_optimiser.pt", "critic.safetensors"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,7 +71,7 @@ class Learner:
     def __init__(self, loss: nn.Module, method: Method, plan: Plan, critic: nn.Module | None = None) -> None:
         """A `critic` is part of no model, so it is saved with its optimiser."""
         self.method, self.peak_rate, self.critic = method, plan.learning_rate, critic
-        self.updates_per_step, self.state_file = method.updates_per_step, f"{'critic_' * bool(critic)}optimiser.pt"
+        self.updates_per_step, self.state_file = method.updates_per_step, CRITIC_STATE if critic else STATE
         parts = loss.model.parameter_groups() if isinstance(loss, Objective) else [list(loss.parameters())]
         groups: list[dict[str, Any]] = [{"params": part} for part in parts]
         groups[-1]["weight_decay"] = plan.weight_decay
@@ -95,19 +98,22 @@ class Learner:
         rates = [self.peak_rate * schedule(step, progress) for schedule in self.method.schedules]
         return take_step(self.loss, self.optimiser, episode, rates, self.method.longest_gradient, weight)
 
-    def save(self, folder: Path) -> None:
-        """All ranks call this; rank 0 writes."""
+    def save(self) -> Checkpoint:
+        """All ranks call this; only rank 0 gets the files."""
         self.optimiser.consolidate_state_dict(to=0)
-        if dist.get_rank() == 0:
-            torch.save(self.optimiser.state_dict(), folder / self.state_file)
-            if self.critic:
-                weights = {name: tensor.cpu().clone() for name, tensor in self.critic.state_dict().items()}
-                safetensors.torch.save_file(weights, folder / "critic.safetensors")
-
-    def load(self, folder: Path, device: torch.device) -> None:
-        self.optimiser.load_state_dict(torch.load(folder / self.state_file, device, weights_only=True))
+        if dist.get_rank() != 0:
+            return {}
+        torch.save(self.optimiser.state_dict(), state := io.BytesIO())
+        files = {self.state_file: state.getvalue()}
         if self.critic:
-            self.critic.load_state_dict(safetensors.torch.load_file(folder / "critic.safetensors"))
+            weights = {name: tensor.cpu().clone() for name, tensor in self.critic.state_dict().items()}
+            files[CRITIC_WEIGHTS] = safetensors.torch.save(weights)
+        return files
+
+    def load(self, checkpoint: Checkpoint, device: torch.device) -> None:
+        self.optimiser.load_state_dict(torch.load(io.BytesIO(checkpoint[self.state_file]), device, weights_only=True))
+        if self.critic:
+            self.critic.load_state_dict(safetensors.torch.load(checkpoint[CRITIC_WEIGHTS]))
 
 
 def learners_of(model: OperatorModel, plan: Plan) -> list[Learner]:

@@ -5,21 +5,25 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
-from pathlib import Path
 
+import numpy as np
 import torch
 import torch.distributed as dist
+from jaxtyping import Float64
 
 from genicon_models.episodes import Episodes
-from genicon_models.folder import read_model, unpack_model, write_model
-from pipeline.runtime.commands import StageFailedError
+from genicon_models.folder import pack_model, unpack_model
+from pipeline.runtime.errors import DivergedError
 from pipeline.runtime.memory import reuse_freed_memory
 from pipeline.store.streaming import ShardStream
-from pipeline.training.job import CLOCK, Job, Tick
+from pipeline.training.job import CLOCK, Checkpoint, Job, Tick
 from pipeline.training.learners import learners_of
 
-CHECKPOINT_SECONDS = 60
 TICK_SECONDS = 2
+# Between these, checkpoints come so often that a fault costs at most a fifth of the work so far.
+CHECKPOINT_SECONDS = (5, 60)
+# A step counts for at most this many seconds and this many usual steps, so that an outage does not use up --minutes.
+STALL_SECONDS, STALL_STEPS = 2, 10
 
 
 @dataclass
@@ -28,18 +32,18 @@ class Rank:
 
     job: Job
     device: torch.device
-    checkpoint: Path | None = None
+    checkpoint: Checkpoint | None = None
 
     def __post_init__(self) -> None:
         plan, rank, world = self.job.plan, dist.get_rank(), dist.get_world_size()
-        model, _ = read_model(self.checkpoint) if self.checkpoint else unpack_model(self.job.untrained)
+        model, _ = unpack_model(self.checkpoint or self.job.untrained)
         self.model = model.to(self.device)
         self.learners = learners_of(self.model, plan)
         self.tick = Tick(step=0, seconds=0.0, loss=math.nan)
         if self.checkpoint:
             for learner in self.learners:
                 learner.load(self.checkpoint, self.device)
-            self.tick = Tick(**json.loads((self.checkpoint / CLOCK).read_text()))
+            self.tick = Tick.of(self.checkpoint)
         self.lanes: Sequence[int] = range(rank, plan.lanes, world)
         stream = ShardStream(
             self.job.stores, self.job.views, lanes=plan.lanes, prompts_per_lane=plan.prompts_per_lane, seed=plan.seed
@@ -59,41 +63,46 @@ class Rank:
         reuse_freed_memory()
         plan, world = self.job.plan, dist.get_world_size()
         step, seconds = self.tick.step, self.tick.seconds
-        began, saved = time.monotonic() - seconds, seconds
-        turns, losses = [learner for learner in self.learners for _ in range(learner.updates_per_step)], []
+        began, saved, losses = time.monotonic(), seconds, []
         while (progress := plan.progress(step, seconds)) < 1:
-            for turn, learner in enumerate(turns):
-                # Tasks take turns too, so a learner that always had the same batch of a step could miss one.
-                episode = self.episodes.at(step * len(turns) + (step + turn) % len(turns), self.lanes).to(self.device)
-                loss = learner.update(episode, step, progress, len(self.lanes) * world / plan.lanes)
+            loss = self._take_step(step, progress)
+            took, began = (now := time.monotonic()) - began, now
             # Only rank 0's clock counts: ranks that each read their own would stop at different steps, and hang.
-            clock = time.monotonic() - began if dist.get_rank() == 0 else 0.0
-            shared = torch.stack([loss.double() / world, loss.new_tensor(clock, dtype=torch.float64)])
+            clock = seconds + min(took, STALL_SECONDS + STALL_STEPS * seconds / max(step, 1))
+            shared = torch.stack([loss / world, loss.new_tensor(clock if dist.get_rank() == 0 else 0.0)])
             dist.all_reduce(shared)
             mean_loss, seconds = shared.tolist()
             step += 1
             losses.append(mean_loss)
-            self._require(math.isfinite(mean_loss), step)
+            _require(math.isfinite(mean_loss), step)
             finished = plan.progress(step, seconds) >= 1
             if finished or seconds - self.tick.seconds >= TICK_SECONDS:
                 self.tick, losses = Tick(step=step, seconds=seconds, loss=sum(losses) / len(losses)), []
                 on_tick(self.tick)
-                if finished or seconds - saved >= CHECKPOINT_SECONDS:
+                if finished or seconds - saved >= np.clip(saved / 4, *CHECKPOINT_SECONDS):
                     saved = seconds
-                    self._require(all(weights.isfinite().all() for weights in self.model.parameters()), step)
+                    _require(all(weights.isfinite().all() for weights in self.model.parameters()), step)
                     on_checkpoint()
 
-    def save(self, folder: Path) -> None:
-        """All ranks call this; rank 0 writes."""
-        if dist.get_rank() == 0:
-            write_model(folder, self.model, {})
-            (folder / CLOCK).write_text(json.dumps(asdict(self.tick)))
-        for learner in self.learners:
-            learner.save(folder)
+    def save(self) -> Checkpoint:
+        """All ranks call this; only rank 0 gets the files."""
+        states = {name: content for learner in self.learners for name, content in learner.save().items()}
+        return states and states | pack_model(self.model, {}) | {CLOCK: json.dumps(asdict(self.tick)).encode()}
 
-    def _require(self, finite: bool, step: int) -> None:
-        if not finite:
-            raise StageFailedError(
-                f"Training diverged at step {step:,}, and nothing was registered. "
-                f"Try --set train.learning_rate={self.job.plan.learning_rate / 4:g}."
-            )
+    def _take_step(self, step: int, progress: float) -> Float64[torch.Tensor, ""]:
+        turns = [learner for learner in self.learners for _ in range(learner.updates_per_step)]
+        weight = len(self.lanes) * dist.get_world_size() / self.job.plan.lanes
+        for turn, learner in enumerate(turns):
+            # Tasks take turns too, so a learner that always had the same batch of a step could miss one.
+            episode = self.episodes.at(step * len(turns) + (step + turn) % len(turns), self.lanes).to(self.device)
+            try:
+                loss = learner.update(episode, step, progress, weight)
+            except torch.linalg.LinAlgError:
+                # A factorisation meets the NaN before the loss does.
+                _require(False, step + 1)
+        return loss.double()
+
+
+def _require(finite: bool, step: int) -> None:
+    if not finite:
+        raise DivergedError(f"Training diverged at step {step:,}, and nothing was registered.")

@@ -59,7 +59,6 @@ class Workers:
     count: int
     threads: int
     on_gpus: bool
-    one_node: bool
 
     def __str__(self) -> str:
         return (
@@ -112,12 +111,10 @@ def _unless_default(settings: Plan | Architecture) -> dict[str, Any]:
 
 def fit_workers(capacity: Capacity, wanted: int | None, on_gpus: bool, batch: int | None) -> Workers:
     """As many as fit. Ray Train would wait for ever for more."""
-    room = min(capacity.gpus, capacity.cpus) if on_gpus else capacity.cpus
+    room = capacity.room(on_gpus)
     count = min(wanted or (room if on_gpus else LANES), room, batch or room)
     threads = max(n for n in range(1, MAX_THREADS + 1) if sum(cpus // n for cpus in capacity.cpus_by_node) >= count)
-    return Workers(
-        count=count, threads=1 if on_gpus else threads, on_gpus=on_gpus, one_node=len(capacity.cpus_by_node) == 1
-    )
+    return Workers(count=count, threads=1 if on_gpus else threads, on_gpus=on_gpus)
 
 
 def make_plan(
