@@ -1,9 +1,10 @@
 PYTHON ?= $(shell command -v python3.11 || command -v python3.12 || echo python3)
+CONDA ?= $(shell command -v micromamba || command -v mamba || command -v conda || echo micromamba)
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 TORCH := $(shell grep '^torch==' constraints.txt)
 
-.PHONY: setup demo test lint benchmarks
+.PHONY: setup demo test faults minio lint benchmarks
 
 setup: .venv/ready
 
@@ -12,6 +13,14 @@ demo: setup
 
 test: setup
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+
+faults: setup minio
+	$(BIN)/python -m pytest tests/faults
+
+# An S3 server, for the fault tests and cluster/local.py. One on the PATH will do.
+minio: setup
+	@command -v minio >/dev/null || test -x .venv/minio/bin/minio || \
+		$(CONDA) create --yes --quiet --prefix .venv/minio --channel conda-forge minio-server
 
 lint: setup
 	$(BIN)/ruff check .

@@ -1,24 +1,20 @@
 """The commands with default settings, on a real embedded Ray and MLflow."""
 
-import json
-import signal
 import socket
 from pathlib import Path
 
 import mlflow
 import pandas as pd
 import pytest
-import xarray
 
 from genicon_models import InputError
-from genicon_models.folder import write_model
 from pipeline.registry.client import open_client
 from pipeline.registry.models import find_model
 from pipeline.registry.registration import register
 from pipeline.registry.tracking import tracked
 from pipeline.runtime.home import Home
 from tests.helpers import poisson_table
-from tests.watching import User
+from tests.watching import LOOPBACK, User
 
 RUN = "genicon run poisson_noisy --operators 1500 --steps 40 --workers 64"
 
@@ -47,7 +43,7 @@ def test_run_prints_the_report_and_adapts_its_workers(first_run):
 def test_nothing_but_loopback_is_used_and_nothing_is_left_with_the_user(user, first_run):
     assert len(list(user.guard.glob("*.watched"))) > 5
     assert user.attempts_to_leave_loopback == []
-    assert set() < first_run.addresses <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
+    assert set() < first_run.addresses <= LOOPBACK
     assert {path.name for path in user.home.iterdir()} <= {".cache", ".config", "Library", ".matplotlib"}
     assert [path.name for path in user.work.iterdir()] == ["genicon_home"]
 
@@ -110,47 +106,6 @@ def test_a_worse_version_is_registered_but_is_not_champion(tmp_path, poisson_mod
             champions.append(register(run, home, poisson_model.model, card, held_out, score).champion)
     assert champions == ["1", "1", "3", "4"]
     assert [find_model(name, home).label for name in ("bar", "models:/bar/2")] == ["models:/bar/4", "models:/bar/2"]
-
-
-def test_ctrl_c_stops_cleanly_and_icon_trains_afterwards(user, home):
-    def interrupt_once_ray_trains(process):
-        if any(Path(home.root).glob("checkpoints/*_icon-*")):
-            process.send_signal(signal.SIGINT)
-            return True
-
-    line = "python -m pipeline.train --model icon --steps 20 --workers 1"
-    assert "Stopped" in user.run(line, status=130, meanwhile=interrupt_once_ray_trains).err
-    folder = Path(user.run(line).out.strip())
-    assert folder.parts[-2:] == ("poisson_noisy_icon", "1")
-    assert not json.loads((folder / "model.json").read_text())["spec"]["architecture"]["generative"]
-    client = open_client(home)
-    assert (
-        len(
-            client.search_runs(
-                [client.get_experiment_by_name("genicon").experiment_id], "run_name = 'poisson_noisy_icon'"
-            )
-        )
-        == 1
-    )
-
-
-def test_ray_workers_give_the_results_of_one_process(user, tmp_path, poisson_model, poisson_store):
-    write_model(tmp_path / "model", poisson_model.model, {})
-    sample = ["--model", str(tmp_path / "model"), "--data", poisson_store.location, "--samples", "16", "--out"]
-    (tmp_path / "eager.py").write_text(f"""
-from pipeline import batch_sample, simulate
-from pipeline.runtime import spreading
-
-batch_sample.COMMAND.main({[*sample, str(tmp_path / "here")]})
-spreading.WORTH_RAY_SECONDS = spreading.WORTH_RUNNING_RAY_SECONDS = 0
-simulate.COMMAND.main(["poisson_noisy", "--operators", "4000", "--out", {str(tmp_path / "store")!r}])
-batch_sample.COMMAND.main({[*sample, str(tmp_path / "spread")]})
-""")
-    assert user.run(f"python {tmp_path}/eager.py").err.count("Ray worker") == 2
-    xarray.testing.assert_equal(xarray.open_zarr(tmp_path / "store"), xarray.open_zarr(poisson_store.location))
-    pd.testing.assert_frame_equal(
-        *(pd.read_parquet(tmp_path / name / "summary.parquet") for name in ("here", "spread")), atol=1e-5
-    )
 
 
 def test_an_unreachable_tracking_server_is_reported_before_ray_starts(user, first_run):

@@ -7,8 +7,9 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from itertools import count
 from pathlib import Path
 
 import platformdirs
@@ -16,7 +17,8 @@ import psutil
 
 from tests.helpers import ROOT
 
-TIME_LIMIT_SECONDS = 400
+TIME_LIMIT_SECONDS = 600
+LOOPBACK = {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
 
 
 @dataclass
@@ -26,6 +28,59 @@ class Watched:
     err: str = ""
     addresses: set = field(default_factory=set)
     processes: set = field(default_factory=set)
+
+
+@dataclass
+class Running:
+    process: psutil.Popen
+    out: Path
+    err: Path
+    watched: Watched = field(default_factory=Watched)
+
+    @property
+    def printed(self):
+        return self.out.read_text() + self.err.read_text()
+
+    def observe(self):
+        with suppress(psutil.Error):
+            self.watched.processes |= {self.process, *self.process.children(recursive=True)}
+        self.watched.addresses |= addresses_of(self.watched.processes)
+
+    def until(self, condition):
+        """Text to be printed, or a function. Returns its value."""
+        deadline, holds = time.monotonic() + TIME_LIMIT_SECONDS, condition
+        if isinstance(condition, str):
+
+            def holds():
+                return condition in self.printed
+
+        for look in count():
+            ended = self.process.poll() is not None
+            if value := holds():
+                return value
+            assert not ended, self.printed
+            assert time.monotonic() < deadline, self.printed
+            if look % 10 == 0:
+                self.observe()
+            time.sleep(0.1)
+
+    def press_ctrl_c(self):
+        os.killpg(self.process.pid, signal.SIGINT)
+
+    def kill(self):
+        """Only the command itself. What it started must end on its own."""
+        self.observe()
+        self.process.kill()
+        return self.finish(-signal.SIGKILL)
+
+    def finish(self, status=0):
+        self.until(lambda: self.process.poll() is not None)
+        watched, strays = self.watched, end(self.watched.processes)
+        watched.status, watched.out, watched.err = self.process.poll(), self.out.read_text(), self.err.read_text()
+        assert watched.status == status, self.printed
+        assert "Traceback" not in self.printed, self.printed
+        assert not strays
+        return watched
 
 
 class User:
@@ -50,9 +105,13 @@ class User:
             "LOOPBACK_GUARD": str(self.guard),
         }
 
-    def run(self, line, status=0, meanwhile=None, **environment):
-        watched = Watched()
-        with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
+    def run(self, line, status=0, **environment):
+        with self.start(line, **environment) as running:
+            return running.finish(status)
+
+    @contextmanager
+    def start(self, line, **environment):
+        with tempfile.NamedTemporaryFile() as out, tempfile.NamedTemporaryFile() as err:
             process = psutil.Popen(
                 shlex.split(line),
                 cwd=self.work,
@@ -61,44 +120,44 @@ class User:
                 stderr=err,
                 stdin=subprocess.DEVNULL,
                 # As in a terminal. A shell's background job would pass on an ignored Ctrl-C.
+                start_new_session=True,
                 preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
             )
-            deadline = time.monotonic() + TIME_LIMIT_SECONDS
-            while process.poll() is None and time.monotonic() < deadline:
-                _observe(process, watched)
-                if meanwhile and meanwhile(process):
-                    meanwhile = None
-                time.sleep(0.5)
-            watched.status = process.poll()
-            strays = end(watched.processes)
-            out.seek(0), err.seek(0)
-            watched.out, watched.err = out.read(), err.read()
-        assert watched.status == status, watched.out + watched.err
-        assert "Traceback" not in watched.err, watched.err
-        assert not strays
-        return watched
+            running = Running(process, Path(out.name), Path(err.name))
+            try:
+                yield running
+            finally:
+                running.observe()
+                end(running.watched.processes, patience=0)
 
     @property
     def attempts_to_leave_loopback(self):
         return [path.read_text() for path in self.guard.glob("*.attempt")]
 
 
-def _observe(process, watched):
-    with suppress(psutil.Error):
-        watched.processes |= {process, *process.children(recursive=True)}
-    for member in watched.processes:
+def addresses_of(processes):
+    found = set()
+    for process in processes:
         with suppress(psutil.Error):
-            watched.addresses |= {
-                end.ip for link in member.net_connections() for end in (link.laddr, link.raddr) if end
-            }
+            found |= {end.ip for link in process.net_connections() for end in (link.laddr, link.raddr) if end}
+    return found
 
 
-def end(processes):
+def end(processes, patience=20):
     """Wait for these processes of ours to end. Kills, and returns, any that do not."""
     strays = []
-    for process in psutil.wait_procs(processes, timeout=10)[1]:
+    for process in psutil.wait_procs(processes, timeout=patience)[1]:
         with suppress(psutil.Error):
             if process.status() != psutil.STATUS_ZOMBIE:
                 strays.append(process.cmdline())
                 process.kill()
     return strays
+
+
+def named(text, processes):
+    """Those with this text in their command line."""
+    found = []
+    for process in processes:
+        with suppress(psutil.Error):
+            found += [process] * (text in " ".join(process.cmdline()))
+    return found

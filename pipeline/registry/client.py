@@ -32,9 +32,8 @@ def open_client(home: Home) -> MlflowClient:
     # MLflow's own retries are silent, and would take minutes to report a mistyped address.
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
     mlflow.set_tracking_uri(uri := home.tracking_uri)
-    client = _PatientClient(ask(uri, MlflowClient), uri)
-    client.search_experiments(max_results=1)
-    return cast(MlflowClient, client)
+    ask(uri, lambda: MlflowClient().search_experiments(max_results=1))
+    return cast(MlflowClient, _PatientClient(MlflowClient(), uri))
 
 
 @dataclass(frozen=True)

@@ -145,11 +145,12 @@ def require_shared(folder: str) -> None:
 
 def require_readable(folder: str, file: str) -> None:
     """Every node must find the same in `file` as this one does. Returns once lost nodes are known to be lost."""
+    if not joins_a_cluster():
+        return
+
     import ray
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-    if not joins_a_cluster():
-        return
     expected = read_bytes(file)
     connect()
     read, nodes = ray.remote(num_cpus=0, max_retries=0)(read_bytes), [node for node in ray.nodes() if node["Alive"]]

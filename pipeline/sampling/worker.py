@@ -54,6 +54,9 @@ class Answers:
 def answerer(request: Request) -> Callable[[Group], Answers]:
     """Loads the model, which is done once in each process."""
     model, card = unpack_model(request.model)
+    if request.held_out:
+        # Now, or its seconds would make the first group look slow enough to need Ray.
+        import scoringrules  # noqa: F401
     device = "cuda" if request.use_gpus and torch.cuda.is_available() else "cpu"
     return partial(_answer, request, Predictor(model.to(device), card))
 

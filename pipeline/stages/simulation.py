@@ -33,12 +33,14 @@ def simulate(experiment: Experiment, location: str, workers: int | None) -> Stor
     require_space(location, layout.operators * layout.operator_bytes - written, "Lower --operators or --pairs")
     trial = try_out(layout.experiment)
     require_shared(location)
+    is_new = not Path(location).exists()
     try:
         with claimed(f"{location}/{LOCK}", location):
             return _fill(experiment, location, trial.blocks[0], workers)
     except InputError:
-        with suppress(OSError):
-            Path(location).rmdir()
+        if is_new:
+            with suppress(OSError):
+                Path(location).rmdir()
         raise
 
 

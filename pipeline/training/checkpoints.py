@@ -13,8 +13,7 @@ from genicon_models.errors import InputError
 from genicon_models.folder import DAMAGE, unpack_model
 from pipeline.runtime.console import say
 from pipeline.runtime.storage import names_in, read_bytes, read_json, remove, write_bytes
-from pipeline.training.job import CLOCK, Checkpoint, Tick
-from pipeline.training.learners import CRITIC_STATE, CRITIC_WEIGHTS, STATE
+from pipeline.training.job import CLOCK, CRITIC_STATE, CRITIC_WEIGHTS, STATE, Checkpoint, Tick
 
 PREFIX, SETTINGS = "checkpoint_", "settings.json"
 # The older one stands in if the newer is damaged.

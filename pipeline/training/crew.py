@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from genicon_models.errors import InputError
 from pipeline.runtime.cluster import connect, may_have_gpus
@@ -31,7 +32,9 @@ def regroup(first: Workers, stores: Sequence[Store]) -> Workers:
     require_stores(stores)
     with suppress(StageFailedError):
         grow(first.count, first.on_gpus)
-    return fit_workers(await_any_worker(first.on_gpus), first.count, first.on_gpus, None)
+    workers = fit_workers(await_any_worker(first.on_gpus), first.count, first.on_gpus, None)
+    # The number of threads can change the last bits of a sum.
+    return replace(workers, threads=min(workers.threads, first.threads))
 
 
 def require_stores(stores: Sequence[Store]) -> None:

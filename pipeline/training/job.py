@@ -9,7 +9,8 @@ from pipeline.store.reading import Store
 from pipeline.store.views import Views
 from pipeline.training.plan import Plan
 
-CLOCK = "clock.json"
+CLOCK, STATE = "clock.json", "optimiser.pt"
+CRITIC_WEIGHTS, CRITIC_STATE = "critic.safetensors", "critic_optimiser.pt"
 # Its files, by name.
 Checkpoint = dict[str, bytes]
 

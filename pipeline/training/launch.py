@@ -20,7 +20,6 @@ from pipeline.runtime.nodes import await_free, unshared
 from pipeline.runtime.outages import PATIENCE
 from pipeline.store.reading import Store
 from pipeline.training.job import Checkpoint, Job, Tick
-from pipeline.training.loop import Rank
 from pipeline.training.plan import Workers
 from pipeline.training.rendezvous import Rendezvous
 
@@ -85,6 +84,8 @@ def _cause(error: Exception) -> str:
 
 
 def _run_rank(config: dict[str, Any]) -> None:
+    from pipeline.training.loop import Rank  # slow to import, and only ranks need it
+
     torch.set_num_threads(config["threads"])
     PATIENCE.take_over(config["wait"])
     job, start = ray.get(config["work"][0])

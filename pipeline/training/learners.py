@@ -20,11 +20,9 @@ from genicon_models.model import OperatorModel
 from genicon_models.networks.critics import untrained_critic
 from genicon_models.objectives import Objective
 from genicon_models.step import cosine_decay, power_decay, take_step
-from pipeline.training.job import Checkpoint
+from pipeline.training.job import CRITIC_STATE, CRITIC_WEIGHTS, STATE, Checkpoint
 from pipeline.training.plan import Plan
 from pipeline.training.soap import Soap
-
-STATE, CRITIC_STATE, CRITIC_WEIGHTS = "optimiser.pt", "critic_optimiser.pt", "critic.safetensors"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,6 +91,11 @@ class Learner:
             for weights in loss.parameters():
                 weights.grad = torch.zeros_like(weights)
             self.optimiser.step()
+
+    def settle(self, episode: Episode) -> None:
+        """DDP lays its gradients out anew after one backward pass, and rounding follows the layout. With that pass
+        made here, the first step after a checkpoint has the same bits as in an unbroken run."""
+        self.loss(episode).backward()
 
     def update(self, episode: Episode, step: int, progress: float, weight: float) -> Float[Tensor, ""]:
         rates = [self.peak_rate * schedule(step, progress) for schedule in self.method.schedules]

@@ -63,6 +63,8 @@ class Rank:
         reuse_freed_memory()
         plan, world = self.job.plan, dist.get_world_size()
         step, seconds = self.tick.step, self.tick.seconds
+        for learner in self.learners:
+            learner.settle(self.episodes.at(0, self.lanes).to(self.device))
         began, saved, losses = time.monotonic(), seconds, []
         while (progress := plan.progress(step, seconds)) < 1:
             loss = self._take_step(step, progress)

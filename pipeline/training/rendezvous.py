@@ -30,13 +30,14 @@ class _Backend(Backend):
     share_cuda_visible_devices = True
 
     def on_start(self, worker_group: Any, backend_config: Any) -> None:
-        address = worker_group.execute_single(0, _host)
+        # Asked of all, so that all import torch at the same time.
+        ranks = range(len(worker_group))
+        address = ray.get([worker_group.execute_single_async(rank, _host, rank) for rank in ranks])[0]
         group = {
             "backend": backend_config.backend,
             "world_size": len(worker_group),
             "timeout": timedelta(seconds=backend_config.timeout_s),
         }
-        ranks = range(len(worker_group))
         ray.get([worker_group.execute_single_async(rank, _join, rank, address, group) for rank in ranks])
 
 
@@ -48,8 +49,8 @@ def _hosted_store() -> dist.TCPStore:
     return dist.TCPStore(host, port, is_master=True, wait_for_workers=False, master_listen_fd=listener.detach())
 
 
-def _host() -> tuple[str, int]:
-    return _hosted_store().host, _hosted_store().port
+def _host(rank: int) -> tuple[str, int] | None:
+    return (_hosted_store().host, _hosted_store().port) if rank == 0 else None
 
 
 def _join(rank: int, address: tuple[str, int], group: dict[str, Any]) -> None:

@@ -1,0 +1,60 @@
+"""Ray's own autoscaler, with the provider that starts its nodes on this machine."""
+
+import json
+
+import pytest
+from ray.autoscaler._private.fake_multi_node.node_provider import FAKE_HEAD_NODE_ID
+
+from tests.faults.stack import Cluster
+from tests.faults.test_across_nodes import SMALL
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with Cluster(folder := tmp_path_factory.mktemp("autoscaling")) as cluster:
+        node = {"resources": {"CPU": 1, "object_store_memory": 200_000_000}, "node_config": {}, "max_workers": 2}
+        config = {
+            "cluster_name": "test",
+            "max_workers": 2,
+            "idle_timeout_minutes": 10,
+            "auth": {},
+            "provider": {
+                "type": "fake_multinode",
+                "gcs_address": f"127.0.0.1:{cluster.ports['head']}",
+                **dict.fromkeys(
+                    ["launch_multiple", "use_node_id_as_ip", "disable_node_updaters", "disable_launch_config_check"],
+                    True,
+                ),
+            },
+            "head_node_type": "ray.head.default",
+            "available_node_types": {
+                "ray.head.default": {"resources": {"CPU": 0}, "node_config": {}, "max_workers": 0},
+                "worker": node | {"min_workers": 0},
+            },
+        }
+        (folder / "cluster.yaml").write_text(json.dumps(config))
+        cluster.start_s3()
+        cluster.start_mlflow()
+        cluster.start_head(
+            f"--autoscaling-config={folder}/cluster.yaml",
+            RAY_FAKE_CLUSTER="1",
+            RAY_enable_autoscaler_v2="1",
+            RAY_CLOUD_INSTANCE_ID=FAKE_HEAD_NODE_ID,
+            RAY_OVERRIDE_NODE_ID_FOR_TESTING=FAKE_HEAD_NODE_ID,
+            RAY_NODE_TYPE_NAME="ray.head.default",
+        )
+        cluster.run("python -m pipeline.simulate poisson_noisy --operators 100")
+        yield cluster
+        cluster.require_loopback()
+
+
+def test_it_gives_up_after_the_stated_time(cluster):
+    failed = cluster.run("python -m pipeline.train --workers 2 --wait 0.001", status=1)
+    assert "Gave up after waiting 0.001 min for nodes with 2 CPUs." in failed.err
+
+
+def test_it_waits_for_the_nodes_that_can_come_and_says_so(cluster):
+    trained = cluster.run(f"python -m pipeline.train --workers 3 --steps 5 {SMALL}")
+    assert "Waiting up to 10 min for nodes with 3 CPUs." in trained.err
+    assert "3 workers were asked for, but with 2 CPUs there is room for 2." in trained.err
+    assert cluster.model("poisson_noisy")["card"]["training"]["hardware"] == "2 CPU workers of 1 thread"
