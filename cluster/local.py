@@ -39,6 +39,14 @@ QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": f"http://{HOST}:9",
 }
+# Without its cache MLflow hashes the password anew for every request.
+MLFLOW_AUTH = """
+[mlflow]
+default_permission = NO_PERMISSIONS
+database_uri = sqlite:///auth.db
+admin_username = admin
+auth_cache_ttl_seconds = 600
+"""
 
 
 class Stack:
@@ -95,7 +103,9 @@ class Stack:
         settings = {name: value for name, value in self.on_nodes.items() if name.startswith("AWS_")} | {
             "MLFLOW_AUTH_ADMIN_PASSWORD": self.on_nodes["MLFLOW_TRACKING_PASSWORD"],
             "MLFLOW_FLASK_SERVER_SECRET_KEY": secrets.token_hex(),
+            "MLFLOW_AUTH_CONFIG_PATH": str(self.scratch / "auth.ini"),
         }
+        (self.scratch / "auth.ini").write_text(MLFLOW_AUTH)
         self._start("mlflow", command, settings, ready="Uvicorn running")
 
     def start_head(self, *options: str, **settings: str) -> None:

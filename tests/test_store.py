@@ -106,15 +106,15 @@ def flip_a_bit(path):
     path.write_bytes(content)
 
 
-@pytest.mark.parametrize(
-    "damage",
-    [
-        Path.unlink,
-        lambda path: path.write_bytes(b""),
-        lambda path: path.write_bytes(path.read_bytes()[:999]),
-        flip_a_bit,
-    ],
-)
+DAMAGES = [
+    Path.unlink,
+    lambda path: path.write_bytes(b""),
+    lambda path: path.write_bytes(path.read_bytes()[:999]),
+    flip_a_bit,
+]
+
+
+@pytest.mark.parametrize("damage", DAMAGES)
 def test_a_damaged_shard_is_never_read_and_is_repaired(tmp_path, damage):
     store, shard = make(tmp_path), tmp_path / "u" / "c.1.0.0"
     sound = store.read(1, ["u"])["u"]

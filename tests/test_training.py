@@ -9,7 +9,7 @@ import torch.multiprocessing
 from benchmarks.poisson_posterior import compare
 from pipeline.runtime.cluster import Capacity
 from pipeline.runtime.errors import StageFailedError
-from pipeline.training import loop
+from pipeline.training import learners, loop
 from pipeline.training.checkpoints import Checkpoints
 from pipeline.training.loop import Rank
 from pipeline.training.plan import fit_workers
@@ -17,8 +17,7 @@ from tests.helpers import flat, make_job, process_group, train_here
 
 CPU = torch.device("cpu")
 SMALL = {"batch": 16, "width": 32, "depth": 2}
-
-
+RESUMED_AT = 3
 METHODS = {
     "compact": {},
     "least_squares": {"network": "least_squares"},
@@ -34,21 +33,31 @@ def all_weights(rank):
 
 def train_as_rank(rank, world, jobs, folder):
     torch.set_num_threads(1)
-    # A tick's loss is the mean since the last one, so on a busy machine it would cover other steps.
-    loop.TICK_SECONDS = float("inf")
-    budgets = {"first": {"steps": 1}, "later": {"steps": 6}, "timed": {"steps": None, "minutes": 0.01}}
+    # So that the few steps after a checkpoint include new eigenbases.
+    learners.COMPACT.options["precondition_frequency"] = 5
+    loop.TICK_SECONDS, loop.CHECKPOINT_SECONDS = 0, (0, 0)
+    budgets = {"first": {"steps": 1}, "timed": {"steps": None, "minutes": 0.01}, "later": {"steps": 6}}
+
+    def train(job, checkpoints, resume):
+        worker, losses = Rank(job, CPU, checkpoints.latest() if resume else None), []
+        before = {"start": flat(all_weights(worker)), "first_step": worker.tick.step}
+
+        def on_checkpoint():
+            if job.plan.steps == 6 and worker.tick.step == RESUMED_AT and (files := worker.save()):
+                checkpoints.save(files)
+
+        worker.train(lambda tick: losses.append(tick.loss), on_checkpoint)
+        return before | {
+            "weights": flat(all_weights(worker)),
+            "gradient": flat(weights.grad for weights in all_weights(worker)),
+            "tick": vars(worker.tick) | {"loss": sum(losses) / len(losses)},
+        }
+
     with process_group(folder, rank, world):
         results = {}
-        for (method, job), (name, budget) in product(jobs.items(), budgets.items()):
-            worker = Rank(replace(job, plan=replace(job.plan, **budget)), CPU)
-            start = flat(all_weights(worker))
-            worker.train(lambda tick: None, lambda: None)
-            results[method, name] = {
-                "start": start,
-                "weights": flat(all_weights(worker)),
-                "gradient": flat(weights.grad for weights in all_weights(worker)),
-                "tick": vars(worker.tick),
-            }
+        for (method, job), (name, budget) in product(jobs.items(), (budgets | {"resumed": budgets["later"]}).items()):
+            budgeted = replace(job, plan=replace(job.plan, **budget))
+            results[method, name] = train(budgeted, Checkpoints(f"{folder}/{method}"), name == "resumed")
         torch.save(results, folder / f"{rank}.pt")
 
 
@@ -91,17 +100,11 @@ def test_ranks_stop_together_with_equal_weights(by_world, world, budget, method)
 
 
 @pytest.mark.parametrize("method", METHODS)
-def test_resuming_gives_the_weights_of_an_unbroken_run(jobs, method, tmp_path, monkeypatch):
-    monkeypatch.setattr(loop, "TICK_SECONDS", 0)
-    monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", (0, 0))
-    job = jobs[method]
-    with process_group(tmp_path):
-        unbroken, saved = Rank(job, CPU), Checkpoints(str(tmp_path / "saved"))
-        unbroken.train(lambda tick: None, lambda: unbroken.tick.step == 13 and saved.save(unbroken.save()))
-        resumed = Rank(job, CPU, saved.latest())
-        assert resumed.tick.step == 13
-        resumed.train(lambda tick: None, lambda: None)
-    assert torch.equal(flat(all_weights(resumed)), flat(all_weights(unbroken)))
+@pytest.mark.parametrize("world", [1, 2, 3])
+def test_resuming_gives_the_weights_of_an_unbroken_run(by_world, world, method):
+    results = by_world[world][0]
+    assert results[method, "resumed"]["first_step"] == RESUMED_AT
+    assert torch.equal(results[method, "resumed"]["weights"], results[method, "later"]["weights"])
 
 
 def test_a_loss_that_is_not_finite_stops_before_any_checkpoint(poisson_store, tmp_path):

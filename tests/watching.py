@@ -60,17 +60,23 @@ class Running:
                 return value
             assert not ended, self.printed
             assert time.monotonic() < deadline, self.printed
-            if look % 10 == 0:
+            # Seldom, since Ray's workers have a lower priority than this process.
+            if look % 5 == 1:
                 self.observe()
-            time.sleep(0.1)
+            time.sleep(0.3)
 
     def press_ctrl_c(self):
         os.killpg(self.process.pid, signal.SIGINT)
 
     def kill(self):
-        """Only the command itself. What it started must end on its own."""
+        """What it started must end on its own, but for Ray's two idle agents, which would take a minute over it."""
         self.observe()
+        agents = [
+            *named("ray::DashboardAgent", self.watched.processes),
+            *named("ray::RuntimeEnvAgent", self.watched.processes),
+        ]
         self.process.kill()
+        end(agents, patience=3)
         return self.finish(-signal.SIGKILL)
 
     def finish(self, status=0):
@@ -79,7 +85,7 @@ class Running:
         watched.status, watched.out, watched.err = self.process.poll(), self.out.read_text(), self.err.read_text()
         assert watched.status == status, self.printed
         assert "Traceback" not in self.printed, self.printed
-        assert not strays
+        assert not strays, strays
         return watched
 
 
@@ -136,11 +142,8 @@ class User:
 
 
 def addresses_of(processes):
-    found = set()
-    for process in processes:
-        with suppress(psutil.Error):
-            found |= {end.ip for link in process.net_connections() for end in (link.laddr, link.raddr) if end}
-    return found
+    ours = {process.pid for process in processes}
+    return {end.ip for link in psutil.net_connections() if link.pid in ours for end in (link.laddr, link.raddr) if end}
 
 
 def end(processes, patience=20):

@@ -12,6 +12,7 @@ import mlflow
 from mlflow import MlflowClient
 
 from genicon_models.errors import InputError
+from pipeline.runtime.environment import environment
 from pipeline.runtime.home import Home
 from pipeline.runtime.outages import PATIENCE, brief
 from pipeline.runtime.storage import is_remote
@@ -31,7 +32,9 @@ def open_client(home: Home) -> MlflowClient:
         Path(home.root).mkdir(parents=True, exist_ok=True)
     # MLflow's own retries are silent, and would take minutes to report a mistyped address.
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
-    mlflow.set_tracking_uri(uri := home.tracking_uri)
+    # MLflow also puts it in the environment, where the next home would take it for the user's choice.
+    with environment(MLFLOW_TRACKING_URI=(uri := home.tracking_uri)):
+        mlflow.set_tracking_uri(uri)
     ask(uri, lambda: MlflowClient().search_experiments(max_results=1))
     return cast(MlflowClient, _PatientClient(MlflowClient(), uri))
 

@@ -62,7 +62,7 @@ def grow(workers: int, on_gpus: bool) -> Capacity:
         room, state = connect().room(on_gpus), autoscaler(since)
         if state.coming or state.failure:
             quiet_since = time.monotonic()
-        if room >= workers or time.monotonic() - quiet_since > AUTOSCALER_SECONDS:
+        if room >= workers or time.monotonic() - quiet_since > min(AUTOSCALER_SECONDS, 60 * PATIENCE.minutes):
             return ""
         failure = f" A launch failed: {state.failure:.200}" * bool(state.failure)
         return f"The cluster has {room}, and {counted(state.coming, 'node')} on the way.{failure}"

@@ -42,14 +42,15 @@ def spread(
     *,
     use_gpus: bool = False,
     threaded: bool = False,
+    slow_to_load: bool = False,
 ) -> Generator[Result, None, None]:
     """The results for `count` items, in order, with only a few in memory at a time.
 
     `build` runs once in each process that does work, and returns the function to apply. The first items are
     always done here, and their time decides about Ray. If the function is safe to call from several threads,
-    `threaded` lets this process use more than one core.
+    `threaded` lets this process use more than one core. If it is `slow_to_load`, a running Ray saves little.
     """
-    worth_seconds = _worth_ray_seconds(workers, threaded)
+    worth_seconds = WORTH_RAY_SECONDS if slow_to_load else _worth_ray_seconds(workers, threaded)
     work, remaining, threads = build(), iter(items), _threads(workers, threaded)
     busy, done, wanted = 0.0, 0, False
     with ThreadPoolExecutor(threads) as pool:

@@ -55,7 +55,7 @@ class BatchJob:
         """Of all groups, or of those at `indices`."""
         indices = range(len(self.groups)) if indices is None else indices
         groups, build = (self.groups[index] for index in indices), partial(answerer, self.request)
-        results = spread(build, groups, len(indices), workers, use_gpus=self.request.use_gpus)
+        results = spread(build, groups, len(indices), workers, use_gpus=self.request.use_gpus, slow_to_load=True)
         with Progress(label, len(indices)) as progress, closing(results):
             for done, answers in enumerate(results, start=1):
                 yield answers

@@ -25,7 +25,7 @@ from pipeline.cli import main
 from pipeline.runtime import spreading
 from pipeline.store import layout
 
-spreading.WORTH_RUNNING_RAY_SECONDS, layout.SHARD_BYTES = 0, 1
+spreading.WORTH_RAY_SECONDS, spreading.WORTH_RUNNING_RAY_SECONDS, layout.SHARD_BYTES = 0, 0, 1
 sys.exit(main())
 """
 

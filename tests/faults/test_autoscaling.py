@@ -7,6 +7,9 @@ from ray.autoscaler._private.fake_multi_node.node_provider import FAKE_HEAD_NODE
 
 from tests.faults.stack import Cluster
 from tests.faults.test_across_nodes import SMALL
+from tests.helpers import ROOT
+
+COMMANDS = ("initialization", "setup", "head_setup", "worker_setup", "head_start_ray", "worker_start_ray")
 
 
 @pytest.fixture(scope="module")
@@ -18,8 +21,13 @@ def cluster(tmp_path_factory):
             "max_workers": 2,
             "idle_timeout_minutes": 10,
             "auth": {},
+            "file_mounts": {},
+            "cluster_synced_files": [],
+            **{f"{stage}_commands": [] for stage in COMMANDS},
             "provider": {
-                "type": "fake_multinode",
+                "type": "external",
+                "module": "tests.faults.slow_cloud.Provider",
+                "gate": str(cluster.folder / "gate"),
                 "gcs_address": f"127.0.0.1:{cluster.ports['head']}",
                 **dict.fromkeys(
                     ["launch_multiple", "use_node_id_as_ip", "disable_node_updaters", "disable_launch_config_check"],
@@ -37,6 +45,7 @@ def cluster(tmp_path_factory):
         cluster.start_mlflow()
         cluster.start_head(
             f"--autoscaling-config={folder}/cluster.yaml",
+            PYTHONPATH=f"{cluster.outside['PYTHONPATH']}:{ROOT}",
             RAY_FAKE_CLUSTER="1",
             RAY_enable_autoscaler_v2="1",
             RAY_CLOUD_INSTANCE_ID=FAKE_HEAD_NODE_ID,
@@ -49,12 +58,14 @@ def cluster(tmp_path_factory):
 
 
 def test_it_gives_up_after_the_stated_time(cluster):
-    failed = cluster.run("python -m pipeline.train --workers 2 --wait 0.001", status=1)
-    assert "Gave up after waiting 0.001 min for nodes with 2 CPUs." in failed.err
+    failed = cluster.run("python -m pipeline.train --workers 2 --device cpu --wait 0.3", status=1)
+    assert "Gave up after waiting 0.3 min for nodes with 2 CPUs. The cluster has 0, and 2 nodes on" in failed.err
 
 
 def test_it_waits_for_the_nodes_that_can_come_and_says_so(cluster):
-    trained = cluster.run(f"python -m pipeline.train --workers 3 --steps 5 {SMALL}")
-    assert "Waiting up to 10 min for nodes with 3 CPUs." in trained.err
+    with cluster.start(f"python -m pipeline.train --workers 3 --steps 5 {SMALL}") as running:
+        running.until("Waiting up to 10 min for nodes with 3 CPUs.")
+        (cluster.folder / "gate").touch()
+        trained = running.finish()
     assert "3 workers were asked for, but with 2 CPUs there is room for 2." in trained.err
     assert cluster.model("poisson_noisy")["card"]["training"]["hardware"] == "2 CPU workers of 1 thread"

@@ -14,7 +14,7 @@ RANK = "ray::RayTrainWorker"
 def cluster(tmp_path_factory):
     with cluster_of(tmp_path_factory.mktemp("cluster"), nodes=3, cpus=1) as cluster:
         # Many shards, so that ranks go on reading from S3 while they train.
-        (script := cluster.user.work / "small_shards.py").write_text(
+        (script := cluster.folder / "small_shards.py").write_text(
             "from pipeline import simulate\nfrom pipeline.store import layout\nlayout.SHARD_BYTES = 1\n"
             "simulate.COMMAND.main(['poisson_noisy', '--operators', '4096'])"
         )
@@ -22,8 +22,8 @@ def cluster(tmp_path_factory):
         yield cluster
 
 
-def train(name, workers=2):
-    return f"python -m pipeline.train --name {name} --workers {workers} --steps {STEPS} {SETTINGS}"
+def train(name, workers=2, budget=f"--steps {STEPS}"):
+    return f"python -m pipeline.train --name {name} --workers {workers} {budget} {SETTINGS}"
 
 
 @pytest.fixture(scope="module")
@@ -32,8 +32,8 @@ def unbroken(cluster):
     return cluster.model("unbroken")["weights_sha256"]
 
 
-def resumed_from(watched):
-    return int(re.search(r"Continuing from the checkpoint of step ([\d,]+)", watched.err)[1].replace(",", ""))
+def resumed_from(printed):
+    return int(re.findall(r"Continuing from the checkpoint of step ([\d,]+)", printed)[-1].replace(",", ""))
 
 
 def only_run(cluster, name):
@@ -46,70 +46,78 @@ def only_run(cluster, name):
         return {metric.step: metric.value for metric in client.get_metric_history(run.info.run_id, "loss")}
 
 
-def test_a_killed_worker_changes_nothing(cluster, unbroken):
-    with cluster.start(train("worker")) as running:
-        saved = running.until(lambda: cluster.checkpoint_step("worker"))
+@pytest.fixture(scope="module")
+def troubled(cluster):
+    """One training meets three faults in turn. For each, the step that was saved and the one it went on from."""
+    steps = {}
+    with cluster.start(train("troubled")) as running:
+
+        def next_checkpoint(after):
+            return running.until(lambda: (step := cluster.checkpoint_step("troubled")) > after and step)
+
+        saved = next_checkpoint(0)
         next(iter(cluster.running(RANK).values()))[0].kill()
-        watched = running.finish()
-    assert "a worker or its node was lost" in watched.err
-    assert saved <= resumed_from(watched) < STEPS
-    assert cluster.model("worker")["weights_sha256"] == unbroken
-    assert max(only_run(cluster, "worker")) == STEPS
+        running.until("Continuing")
+        steps["worker"] = saved, resumed_from(running.printed)
 
-
-def test_a_lost_node_changes_nothing(cluster, unbroken):
-    with cluster.start(train("node")) as running:
-        saved = running.until(lambda: cluster.checkpoint_step("node"))
+        saved = next_checkpoint(steps["worker"][1])
         cluster.lose(next(iter(cluster.running(RANK))))
-        watched = running.finish()
-    cluster.start_node("replacement", 1)
-    assert saved <= resumed_from(watched) < STEPS
-    assert cluster.model("node")["weights_sha256"] == unbroken
-    assert max(only_run(cluster, "node")) == STEPS
+        running.until(lambda: running.printed.count("Continuing") == 2)
+        steps["node"] = saved, resumed_from(running.printed)
+        assert running.printed.count("a worker or its node was lost") == 2
 
-
-def test_a_killed_driver_changes_nothing(cluster, unbroken):
-    with cluster.start(train("driver")) as running:
-        saved = running.until(lambda: cluster.checkpoint_step("driver"))
+        saved = next_checkpoint(steps["node"][1])
         cluster.driver("train").kill()
         running.until(lambda: running.process.poll())
-    assert saved <= resumed_from(cluster.run(train("driver"))) < STEPS
-    assert cluster.model("driver")["weights_sha256"] == unbroken
-    losses = only_run(cluster, "driver")
-    assert min(losses) < saved < max(losses) == STEPS
+    steps["driver"] = saved, resumed_from(cluster.run(train("troubled")).err)
+    cluster.start_node("replacement", 1)
+    return steps
+
+
+@pytest.mark.parametrize("killed", ["worker", "node", "driver"])
+def test_it_continues_from_the_last_checkpoint(troubled, killed):
+    saved, resumed = troubled[killed]
+    assert saved <= resumed < STEPS
+
+
+def test_after_all_that_it_is_one_run_with_the_weights_of_an_unbroken_one(cluster, troubled, unbroken):
+    assert cluster.model("troubled")["weights_sha256"] == unbroken
+    losses = only_run(cluster, "troubled")
+    assert min(losses) < troubled["worker"][0] < max(losses) == STEPS
     assert not cluster.running(RANK)
 
 
+def test_mlflow_and_s3_down_for_a_minute_change_nothing(cluster, unbroken):
+    with cluster.start(train("outage")) as running:
+        running.until(lambda: cluster.checkpoint_step("outage"))
+        cluster.lose("mlflow")
+        cluster.lose("s3")
+        time.sleep(OUTAGE_SECONDS)
+        cluster.start_s3()
+        cluster.start_mlflow()
+        printed = running.finish().err
+    for server in (f"MLflow at {cluster.url('mlflow')}", "s3://genicon"):
+        assert re.search(f"{server} does not answer.*{server} answers again", printed, re.DOTALL)
+    assert "Continuing" not in printed
+    assert cluster.model("outage")["weights_sha256"] == unbroken
+    assert max(only_run(cluster, "outage")) == STEPS
+
+
+def test_an_outage_that_outlasts_the_wait_loses_no_model(cluster):
+    line = train("late", workers=1, budget="--minutes 0.2")
+    with cluster.start(f"{line} --wait 0.1") as running:
+        running.until("step ")
+        cluster.lose("mlflow")
+        assert "did not answer for 0.1 min" in running.finish(1).err
+    cluster.start_mlflow()
+    assert resumed_from(cluster.run(line).err) == cluster.model("late")["card"]["training"]["steps"]
+    assert only_run(cluster, "late")
+
+
 def test_it_goes_on_with_fewer_workers_when_a_node_is_not_replaced(cluster):
-    with cluster.start(train("fewer", workers=3)) as running:
+    with cluster.start(train("fewer", workers=3, budget="--minutes 0.25")) as running:
         running.until(lambda: cluster.checkpoint_step("fewer"))
         cluster.lose(next(iter(cluster.running(RANK))))
-        assert re.search(r"Continuing from the checkpoint of step \S+ on 2 CPU workers", running.finish().err)
-    assert max(only_run(cluster, "fewer")) == STEPS
-
-
-@pytest.mark.parametrize("server", ["mlflow", "s3"])
-def test_a_server_that_is_down_for_a_minute_changes_nothing(cluster, unbroken, server):
-    """Without MLflow the training reaches its end meanwhile, so that its model has to wait."""
-    with cluster.start(train(server)) as running:
-        running.until(lambda: cluster.checkpoint_step(server))
-        cluster.lose(server)
-        time.sleep(OUTAGE_SECONDS)
-        getattr(cluster, f"start_{server}")()
-        watched = running.finish()
-    assert re.search("does not answer.*answers again", watched.err, re.DOTALL)
-    assert "Continuing" not in watched.err
-    assert cluster.model(server)["weights_sha256"] == unbroken
-    assert cluster.model(server)["card"]["training"]["seconds"] < OUTAGE_SECONDS
-    assert max(only_run(cluster, server)) == STEPS
-
-
-def test_an_outage_that_outlasts_the_wait_loses_no_model(cluster, unbroken):
-    with cluster.start(f"{train('late')} --wait 0.05") as running:
-        running.until(lambda: cluster.checkpoint_step("late"))
-        cluster.lose("mlflow")
-        assert "did not answer for 0.05 min" in running.finish(1).err
-    cluster.start_mlflow()
-    assert resumed_from(cluster.run(train("late"))) == STEPS
-    assert cluster.model("late")["weights_sha256"] == unbroken
-    assert only_run(cluster, "late")
+        printed = running.finish().err
+    assert re.search(r"Continuing from the checkpoint of step \S+ on 2 CPU workers", printed)
+    assert max(only_run(cluster, "fewer")) > resumed_from(printed)

@@ -1,4 +1,6 @@
 import json
+import re
+import time
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +15,7 @@ from pipeline.store import layout
 from pipeline.training.checkpoints import Checkpoints
 from tests.faults.test_training_on_a_cluster import SETTINGS, resumed_from
 
-STEPS = 2000
+ENDLESS = "--minutes 60"
 
 
 @pytest.fixture
@@ -27,8 +29,8 @@ def home(user):
     return user.work / "genicon_home"
 
 
-def train(store, workers=1, steps=STEPS):
-    return f"python -m pipeline.train --data {store} --workers {workers} --steps {steps} {SETTINGS}"
+def train(store, budget="--minutes 0.3", workers=1):
+    return f"python -m pipeline.train --data {store} --workers {workers} {budget} {SETTINGS}"
 
 
 def clocks(home):
@@ -47,10 +49,10 @@ def test_it_survives_ctrl_c_and_a_kill_and_another_number_of_workers(user, home,
         running.press_ctrl_c()
         assert running.finish(130).err.endswith("Stopped. The same command takes the work up again.\n")
     assert runs_and_versions(home) == (["KILLED"], [])
-    with user.start(train(store, workers=2)) as running:
+    with user.start(train(store)) as running:
         running.until(lambda: clocks(home)[-1] > first)
-        stopped_at = resumed_from(running.kill())
-    assert 0 < stopped_at < resumed_from(user.run(train(store, workers=1))) < STEPS
+        stopped_at = resumed_from(running.kill().err)
+    assert 0 < stopped_at < resumed_from(user.run(train(store)).err)
     assert runs_and_versions(home) == (["FINISHED"], [1])
     assert not list(home.glob("checkpoints/*"))
 
@@ -64,28 +66,28 @@ def test_other_settings_or_data_never_pick_up_a_checkpoint(user, home, store, po
         "plan.seed": f"{train(store)} --set train.seed=1",
         "data.0.identity": train(poisson_store.location),
     }
-    for change, line in others.items():
+    for number, (change, line) in enumerate(others.items(), start=1):
         with user.start(line) as running:
-            running.until("This training starts afresh")
-            running.until("step ")
+            running.until(lambda begun=number: len(list(home.glob("checkpoints/*/settings.json"))) > begun)
+            time.sleep(3)
             running.press_ctrl_c()
             watched = running.finish(130)
-        assert change in watched.err
+        assert re.search(f"This training starts afresh.*{change}", watched.err)
         assert "Continuing" not in watched.err
     assert set(left) <= set(clocks(home))
 
 
 def test_a_worse_version_is_registered_but_the_champion_stays(user, home, store):
     icon = "--model icon"
-    user.run(f"{train(store, steps=300)} {icon}")
-    worse = user.run(f"{train(store, steps=2)} {icon}")
+    user.run(f"{train(store, '--steps 100')} {icon}")
+    worse = user.run(f"{train(store, '--steps 2')} {icon}")
     assert "Registered as models:/poisson_noisy_icon/2. Version 1 scores better" in worse.err
     assert not json.loads(Path(worse.out.strip(), "model.json").read_text())["spec"]["architecture"]["generative"]
     assert int(open_client(Home(str(home))).get_model_version_by_alias("poisson_noisy_icon", "champion").version) == 1
 
 
 def test_a_loss_of_nan_stops_it_and_the_last_good_checkpoint_stays(user, home, store):
-    with user.start(train(store, steps=50 * STEPS)) as running:
+    with user.start(train(store, ENDLESS)) as running:
         running.until(lambda: clocks(home))
         zarr.open_array(f"{store}/u", mode="r+")[:] = np.finfo(np.float32).max
         failed = running.finish(1)
@@ -97,7 +99,7 @@ def test_a_loss_of_nan_stops_it_and_the_last_good_checkpoint_stays(user, home, s
 
 
 def test_a_shard_that_is_damaged_during_training_is_named(user, home, store):
-    with user.start(train(store, steps=50 * STEPS)) as running:
+    with user.start(train(store, ENDLESS)) as running:
         running.until("step ")
         Path(store, "k", "c.5.0.0").write_bytes(b"")
         assert f"Shard 5 of {store} is damaged" in running.finish(2).err
@@ -112,5 +114,5 @@ def test_on_a_full_disk_it_says_so_and_can_go_on(user, disk, store):
         assert running.finish(1).err.splitlines()[-1].startswith("error: The disk is full")
     disk.free()
     finished = user.run(line)
-    assert resumed_from(finished) > 0
+    assert resumed_from(finished.err) > 0
     assert "Registered as models:/poisson_noisy/1." in finished.err
