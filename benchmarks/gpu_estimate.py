@@ -81,7 +81,8 @@ def main() -> None:
                 step = feeding + max(passes, flops * batch / gpus / FLOPS) + optimiser / gpus + talking
                 rates[gpus] = batch / step
                 print(
-                    f"{gpus:2} GPUs, {name} ({batch:,}): {1e3 * step:.0f} ms a step, {1e3 * feeding:.0f} of them for data; "
+                    f"{gpus:2} GPUs, {name} ({batch:,}): {1e3 * step:.0f} ms a step, "
+                    f"{1e3 * feeding:.0f} of them for data; "
                     f"{rates[gpus]:,.0f} prompts a second, efficiency {rates[gpus] / rates[1] / gpus:.0%}"
                 )
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from genicon_models import InputError
+from genicon_models import InputError, load
 from pipeline.tables import files
 from pipeline.tables.blocks import in_blocks
 from pipeline.tables.prompts import column_names, pose_questions
@@ -26,8 +26,8 @@ def table(poisson_store):
 
 
 @pytest.fixture
-def pose(poisson_model, monkeypatch):
-    spec = poisson_model.spec
+def pose(monkeypatch):
+    spec = load("pretrained:poisson_noisy").spec
 
     def use(sheets):
         blocks = [pose_questions(sheet, spec) for sheet in sheets]

@@ -46,7 +46,7 @@ def _whole_prompts(pieces: Iterable[Sheet]) -> Iterator[Sheet]:
         labels = sheet.labels("prompt")
         named = labels[labels != ""]
         # The last prompt may go on in the next piece.
-        cut = int(np.argmax(labels == named.iloc[-1])) if len(named) else 0
+        cut = int(np.argmax(labels == named.iloc[-1])) if named.nunique() > 1 else 0
         if len((rest := replace(sheet, cells=sheet.cells.iloc[cut:])).cells) > MAX_PROMPT_ROWS:
             rest.fail(0, f"this prompt goes on for more than {MAX_PROMPT_ROWS:,} rows.")
         if cut:

@@ -70,7 +70,9 @@ def read_pieces(file: Path, source: str, names: Iterable[str]) -> Iterator[Sheet
                 yield Sheet.of_frame(batch.to_pandas(), source, above)
                 above += len(batch)
         else:
-            encoding = _decode(b"".join(content.readlines(PIECE_BYTES // 8))).original_encoding
+            head = b"".join(content.readlines(PIECE_BYTES // 8))
+            # In UTF-16 a line may end one byte later.
+            encoding = _decode(head + b"\0" * (len(head) % 2)).original_encoding
             content.seek(0)
             text = io.TextIOWrapper(content, encoding, newline=None)
             yield from _read_text(iter(lambda: text.readlines(PIECE_BYTES), []), source, set(map(plain_name, names)))
