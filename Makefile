@@ -15,7 +15,7 @@ test: setup
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
 faults: setup minio
-	$(BIN)/python -m pytest tests/faults
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile tests/faults
 
 # An S3 server, for the fault tests and cluster/local.py. One on the PATH will do.
 minio: setup

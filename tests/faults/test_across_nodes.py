@@ -37,8 +37,12 @@ def cluster(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def trained(cluster):
+def simulated(cluster):
     cluster.run("ray job submit -- python -m pipeline.simulate conf/conservation_laws.yaml --operators 70 --pairs 10")
+
+
+@pytest.fixture(scope="module")
+def trained(cluster, simulated):
     with cluster.start(f"python -m pipeline.train --workers 8 --steps 20 {SMALL}") as training:
         training.until(lambda: sum(map(len, cluster.running("ray::RayTrainWorker").values())) == 8)
         ranks = {node: len(found) for node, found in cluster.running("ray::RayTrainWorker").items()}
@@ -109,7 +113,7 @@ def test_all_stages_run_from_a_working_dir(cluster, tmp_path):
 
 
 @pytest.mark.parametrize("stage", ["simulate poisson_noisy", "run poisson_noisy", "train", "batch_sample"])
-def test_a_home_that_only_one_node_sees_is_refused(cluster, trained, stage):
+def test_a_home_that_only_one_node_sees_is_refused(cluster, simulated, stage):
     data = f"--data {cluster.at('stores/conservation_laws.zarr')}" * (stage == "train")
     refused = cluster.run(f"python -m pipeline.{stage} {data} --home own", status=2)
     assert re.search(r"does not see \S+/own", refused.err)
