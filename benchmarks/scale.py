@@ -106,10 +106,9 @@ def compare_workers(folder: Path) -> None:
     for workers in (1, 2):
         common = f"--workers {workers} --home {folder}/workers{workers}"
         stages = {
-            "simulate": "pipeline.simulate conservation_laws --operators 4000",
-            "train, batch 32": "pipeline.train --steps 400",
-            "train, batch 256": "pipeline.train --steps 80 --set train.batch=256",
-            "batch_sample": "pipeline.batch_sample --operators 200 --samples 32768 --keep-samples 1",
+            "simulate": "pipeline.simulate conservation_laws --operators 3000",
+            "train": "pipeline.train --steps 150 --task forward",
+            "batch_sample": "pipeline.batch_sample --operators 150 --samples 16384 --keep-samples 1",
         }
         for stage, line in stages.items():
             measured = measure(f"{line} {common}", cores=workers)

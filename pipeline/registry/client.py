@@ -28,7 +28,7 @@ class RefusedError(InputError):
 
 
 def open_client(home: Home) -> MlflowClient:
-    if not is_remote(home.root):
+    if home.tracking_uri.startswith("sqlite:") and not is_remote(home.root):
         Path(home.root).mkdir(parents=True, exist_ok=True)
     # MLflow's own retries are silent, and would take minutes to report a mistyped address.
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")

@@ -95,7 +95,9 @@ def sizes_under(folder: str) -> dict[str, int]:
         found = files.find(root, detail=True)
         return {path[len(root) + 1 :]: file["size"] for path, file in found.items() if path != root}
 
-    return _use(folder, find)
+    with suppress(*_ABSENT):
+        return _use(folder, find)
+    return {}
 
 
 def write_bytes(location: str, content: bytes | memoryview, *, durable: bool = True) -> None:

@@ -96,9 +96,9 @@ def test_all_stages_run_from_a_working_dir(cluster, tmp_path):
     (tmp_path / "formulas.py").write_text("import numpy\nfade = lambda z: numpy.exp(-z)\n")
     (tmp_path / "eager.py").write_text(EAGER)
     submit = f"ray job submit --working-dir {tmp_path} -- python"
-    simulated = cluster.run(f"{submit} eager.py simulate mine.yaml --operators 1000")
+    simulated = cluster.run(f"{submit} eager.py simulate mine.yaml --operators 1000 --workers 2")
     cluster.run(f"{submit} -m pipeline.train mine.yaml --workers 2 --steps 10 {SMALL}")
-    sampled = cluster.run(f"{submit} eager.py batch-sample --model mine --samples 9000 --out {cluster.at('mine')}")
+    sampled = cluster.run(f"{submit} eager.py batch-sample --model mine --workers 2 --out {cluster.at('mine')}")
     assert "Ray worker" in simulated.out
     assert "Ray worker" in sampled.out
 
