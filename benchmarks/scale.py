@@ -87,6 +87,8 @@ def compare_sizes(folder: Path) -> None:
             "simulate": f"pipeline.simulate ode --operators {operators} --home {home}",
             "train": f"pipeline.train --steps {operators // BATCH} {NETWORK} --home {home}",
             "batch_sample": f"{sample} --prompts {table}",
+            # Left to itself only the larger job starts Ray, whose processes take memory whatever the size.
+            "batch_sample, one worker": f"{sample} --prompts {table} --workers 1",
         }
         for stage, line in stages.items():
             if stage == "batch_sample":
@@ -97,7 +99,7 @@ def compare_sizes(folder: Path) -> None:
     print(f"The store has {stored / 1e9:.2f} GB; a training process may allocate {ALLOWED_BYTES / 1e9:.2f} GB.")
     for stage, (small, large) in results.items():
         ratios = f"time × {large.seconds / small.seconds:.1f}, memory × {large.memory / small.memory:.2f}"
-        print(f"{stage:13} a tenth {small}   whole {large}   {ratios}", flush=True)
+        print(f"{stage:24} a tenth {small}   whole {large}   {ratios}", flush=True)
 
 
 def compare_workers(folder: Path) -> None:
