@@ -56,9 +56,9 @@ def episodes_of(job):
 
 
 @contextmanager
-def process_group(folder, rank=0, world=1):
-    os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
-    dist.init_process_group("gloo", init_method=Path(folder, "meeting").as_uri(), rank=rank, world_size=world)
+def process_group(folder, rank=0, world=1, backend="gloo"):
+    os.environ["GLOO_SOCKET_IFNAME"] = os.environ["NCCL_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
+    dist.init_process_group(backend, init_method=Path(folder, "meeting").as_uri(), rank=rank, world_size=world)
     try:
         yield
     finally:
