@@ -25,34 +25,38 @@ class Autoscaler:
     manages_nodes: bool
     coming: int
     failure: str = ""
+    # The ids of placement groups that no node it could start would hold. Only its second version tells.
+    hopeless: frozenset[str] = frozenset()
 
 
 def autoscaler(since: float = 0) -> Autoscaler:
     """What it is doing, and why a launch failed after the time `since`. Ray has no public call for this."""
-    import ray
-    from ray.autoscaler.v2.sdk import get_cluster_status
-    from ray.autoscaler.v2.utils import is_autoscaler_v2
-    from ray.experimental.internal_kv import _internal_kv_get
+    from ray.autoscaler.v2.schema import Stats
+    from ray.autoscaler.v2.utils import ClusterStatusParser, is_autoscaler_v2
+    from ray.core.generated.autoscaler_pb2 import GetClusterStatusReply  # type: ignore[attr-defined]
+    from ray.experimental.internal_kv import _internal_kv_get, internal_kv_get_gcs_client
 
     if not joins_a_cluster():
         return Autoscaler(False, 0)
     if is_autoscaler_v2(fetch_from_server=True):
-        status = get_cluster_status(ray.get_runtime_context().gcs_address)
+        reply = GetClusterStatusReply.FromString(internal_kv_get_gcs_client().get_cluster_status())
+        status = ClusterStatusParser.from_get_cluster_status_reply(reply, Stats(0))
+        hopeless = [group.details.split(":")[0] for group in reply.autoscaling_state.infeasible_gang_resource_requests]
         kinds = [node.ray_node_type_name for node in status.active_nodes + status.idle_nodes]
         coming = len(status.pending_nodes) + sum(launch.count for launch in status.pending_launches)
         failures = [launch.details for launch in status.failed_launches if launch.request_ts_s >= since]
     else:
         report = json.loads(_internal_kv_get("__autoscaling_status") or "{}").get("autoscaler_report", {})
-        kinds, failures = list(report.get("active_nodes", {})), []
+        kinds, failures, hopeless = list(report.get("active_nodes", {})), [], []
         coming = len(report.get("pending_nodes", [])) + sum(report.get("pending_launches", {}).values())
     # A node that was started by hand is given a kind of its own, named after it.
     managed = any(not (kind.startswith("node_") and len(kind) > 50) for kind in kinds)
-    return Autoscaler(managed, coming, failures[-1] or "no reason given" if failures else "")
+    return Autoscaler(managed, coming, failures[-1] or "no reason given" if failures else "", frozenset(hopeless))
 
 
 def grow(workers: int, on_gpus: bool) -> Capacity:
     """Wait while the autoscaler, if there is one, brings nodes for this many workers."""
-    if connect().room(on_gpus) >= workers or not autoscaler().manages_nodes or (on_gpus and not _may_bring_gpus()):
+    if connect().room(on_gpus) >= workers or not autoscaler().manages_nodes:
         return connect()
     since, quiet_since = time.time() - 1, time.monotonic()
     needed = counted(workers, "GPU" if on_gpus else "CPU")
@@ -62,22 +66,18 @@ def grow(workers: int, on_gpus: bool) -> Capacity:
         room, state = connect().room(on_gpus), autoscaler(since)
         if state.coming or state.failure:
             quiet_since = time.monotonic()
-        if room >= workers or time.monotonic() - quiet_since > min(AUTOSCALER_SECONDS, 60 * PATIENCE.minutes):
+        # Nodes may be on the way that are of no use here, such as another job's without GPUs.
+        if room >= workers or state.hopeless >= {each.id.hex() for each in reservations}:
+            return ""
+        if time.monotonic() - quiet_since > min(AUTOSCALER_SECONDS, 60 * PATIENCE.minutes):
             return ""
         failure = f" A launch failed: {state.failure:.200}" * bool(state.failure)
         return f"The cluster has {room}, and {counted(state.coming, 'node')} on the way.{failure}"
 
     # Each alone, or an autoscaler that cannot bring all of them would bring none.
-    with _reserved([[{"CPU": 1, "GPU": int(on_gpus)}]] * workers):
+    with _reserved([[{"CPU": 1, "GPU": int(on_gpus)}]] * workers) as reservations:
         _wait_for(f"nodes with {needed}", still_coming)
     return connect()
-
-
-def _may_bring_gpus() -> bool:
-    from ray._private.state import state
-
-    most = state.get_max_resources_from_cluster_config()
-    return most is None or most.get("GPU", 0) > 0
 
 
 def require_cpus(capacity: Capacity) -> Capacity:

@@ -63,6 +63,7 @@ def test_it_gives_up_after_the_stated_time(cluster):
 
 
 def test_it_waits_for_the_nodes_that_can_come_and_says_so(cluster):
+    """The nodes that the last test asked for are still on the way, and must not be taken for ones with GPUs."""
     with cluster.start(f"python -m pipeline.train --workers 3 --steps 5 {SMALL}") as running:
         running.until("Waiting up to 10 min for nodes with 3 CPUs.")
         (cluster.folder / "gate").touch()
