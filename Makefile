@@ -1,4 +1,4 @@
-PYTHON ?= $(shell command -v python3.11 || command -v python3.12 || echo python3)
+PYTHON ?= python$(shell cat .python-version)
 CONDA ?= $(shell command -v micromamba || command -v mamba || command -v conda || echo micromamba)
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
@@ -33,14 +33,13 @@ benchmarks: setup
 	$(BIN)/python -m benchmarks.simulation
 	$(BIN)/python -m benchmarks.smooth_simulation
 
-# On Linux the usual torch brings gigabytes of CUDA, so without a GPU the CPU build is installed first:
-# from a local wheel folder if pip knows one, and else from PyTorch's own index.
-.venv/ready: pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
+# On Linux the usual torch brings gigabytes of CUDA, so without a GPU the CPU build is installed first,
+# if PyTorch's own index can be reached.
+.venv/ready: pyproject.toml constraints.txt .python-version
+	@$(BIN)/python --version 2>/dev/null | grep -qF " $$(cat .python-version)." || $(PYTHON) -m venv --clear .venv
 	@if [ "$$(uname)" = Linux ] && ! nvidia-smi -L >/dev/null 2>&1; then \
 		echo "No GPU: installing the CPU build of torch."; \
-		$(PIP) --no-deps --no-index '$(TORCH)+cpu' 2>/dev/null || \
-		$(PIP) --no-deps --index-url https://download.pytorch.org/whl/cpu '$(TORCH)+cpu' || true; \
+		$(PIP) --no-deps --retries 1 --index-url https://download.pytorch.org/whl/cpu '$(TORCH)+cpu' || true; \
 	fi
 	$(PIP) --editable '.[dev]'
 	touch $@

@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Generic, TypeVar
 
 import torch
 from jaxtyping import Float, Float64
@@ -20,11 +19,9 @@ FIRST_RELATIVE_NOISE = 0.02
 # The logarithms of a noisy variable's additive and relative noise.
 NOISE_SIZES = 2
 
-Summary = TypeVar("Summary")
-
 
 @dataclass(frozen=True)
-class Context(Generic[Summary]):
+class Context[Summary]:
     """What the model made of a batch. Samples need only this and η."""
 
     batch: Batch
@@ -53,7 +50,7 @@ class Generated:
     scatter: Float[Tensor, "prompt question sample grid"] | None
 
 
-class OperatorModel(nn.Module, ABC, Generic[Summary]):
+class OperatorModel[Summary](nn.Module, ABC):
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__()
         self.spec = spec

@@ -127,5 +127,5 @@ def check_demo(spec: ModelSpec, demo: Pair, task: str) -> None:
 def _numbers(name: str, given: Any) -> Float64[np.ndarray, "..."]:
     try:
         return np.array(given, dtype=np.float64, order="C")
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError(f"{name}: expected numbers, received {given!r:.60}.") from None

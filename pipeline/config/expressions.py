@@ -94,7 +94,7 @@ def parse(text: str) -> Node:
     plain = " ".join(text.replace("^", "**").replace("−", "-").replace("–", "-").split())
     try:
         return _convert(ast.parse(plain, mode="eval").body, depth=0)
-    except (SyntaxError, OverflowError, RecursionError):
+    except SyntaxError, OverflowError, RecursionError:
         raise InputError(f"'{text}' is not an expression. {_mend(text)}") from None
 
 

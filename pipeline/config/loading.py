@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import ValidationError
 from ruamel.yaml import YAML, YAMLError
@@ -12,8 +12,6 @@ from genicon_models.errors import InputError, blaming, suggest
 from pipeline.config.experiment import Experiment, Reporting
 from pipeline.config.sections import Section
 from pipeline.config.user_files import with_user_files
-
-Kind = TypeVar("Kind", bound=Section)
 
 MAX_BYTES = 1_000_000
 _PACKAGE = Path(__file__).resolve().parent.parent
@@ -60,7 +58,7 @@ def _overridden(settings: Mapping[str, Any], overrides: Mapping[str, Any]) -> di
     return merged
 
 
-def _validated(kind: type[Kind], settings: Mapping[str, Any], source: str) -> Kind:
+def _validated[Kind: Section](kind: type[Kind], settings: Mapping[str, Any], source: str) -> Kind:
     try:
         return kind.model_validate(settings)
     except ValidationError as error:

@@ -25,7 +25,7 @@ class Kernel:
     def correlation(self, axes: Sequence[Axis]) -> Float[np.ndarray, "point point"]:
         """It depends only on the lag, so it is worked out once for each."""
         steps = np.ix_(*(np.arange(axis.points) for axis in axes))
-        by_lag = self._of_distance(np.sqrt(sum(map(self._squared_gap, axes, steps))) / self.length)
+        by_lag = self._of_distance(np.sqrt(sum(map(self._squared_gap, axes, steps, strict=True))) / self.length)
         indices = np.indices(by_lag.shape, np.int16).reshape(len(axes), -1)
         return by_lag[tuple(np.abs(indices[:, :, None] - indices[:, None]))]
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import mlflow
 from mlflow import MlflowClient
@@ -16,8 +16,6 @@ from pipeline.runtime.environment import environment
 from pipeline.runtime.home import Home
 from pipeline.runtime.outages import PATIENCE, brief
 from pipeline.runtime.storage import is_remote
-
-Result = TypeVar("Result")
 
 _DISK_FULL = ("database or disk is full", os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT))
 _TRY_LATER = (408, 429)
@@ -49,7 +47,7 @@ class _PatientClient:
         return lambda *arguments, **options: ask(self.tracking_uri, partial(call, *arguments, **options))
 
 
-def ask(uri: str, request: Callable[[], Result]) -> Result:
+def ask[Result](uri: str, request: Callable[[], Result]) -> Result:
     """`request` may be made more than once."""
     server = f"MLflow at {brief(uri)}"
     try:

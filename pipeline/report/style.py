@@ -26,7 +26,7 @@ STYLE: dict[Any, Any] = {
 Arguments = ParamSpec("Arguments")
 
 
-def as_svg(draw: Callable[Arguments, Figure]) -> Callable[Arguments, bytes]:
+def as_svg[**Arguments](draw: Callable[Arguments, Figure]) -> Callable[Arguments, bytes]:
     @wraps(draw)
     def render(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> bytes:
         with matplotlib.rc_context(STYLE):

@@ -5,17 +5,14 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from queue import SimpleQueue
-from typing import Any, TypeVar
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
+from typing import Any
 
 # After a failure or Ctrl-C, what is waiting still gets this long to be written.
 PARTING_SECONDS = 5
 _END = object()
 
 
-def in_background(function: Callable[[], Result]) -> Future[Result]:
+def in_background[Result](function: Callable[[], Result]) -> Future[Result]:
     """Unlike an executor's thread, this one does not keep the process from ending."""
     outcome: Future[Result] = Future()
 
@@ -30,7 +27,7 @@ def in_background(function: Callable[[], Result]) -> Future[Result]:
 
 
 @contextmanager
-def backlog(write: Callable[[list[Item]], None]) -> Iterator[Callable[[Item], None]]:
+def backlog[Item](write: Callable[[list[Item]], None]) -> Iterator[Callable[[Item], None]]:
     """Gives a function that hands items over. `write` gets all that have gathered, and its error comes back here."""
     waiting: SimpleQueue[Any] = SimpleQueue()
 

@@ -4,13 +4,10 @@ import re
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TypeVar
 
 from genicon_models.errors import InputError
 from pipeline.runtime.console import say
 from pipeline.runtime.errors import RESUMABLE, StageFailedError
-
-Result = TypeVar("Result")
 
 WAIT_MINUTES = 10.0
 LONGEST_PAUSE_SECONDS = 3
@@ -29,7 +26,7 @@ class Patience:
         """In a worker, whose driver has already reached the servers."""
         self.minutes, self.in_worker = minutes, True
 
-    def ask(
+    def ask[Result](
         self, server: str, request: Callable[[], Result], refusal: Callable[[Exception], bool], mend: str
     ) -> Result:
         """Repeat `request` until it is answered. A `refusal` is an answer too, and is raised."""

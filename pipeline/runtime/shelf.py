@@ -4,14 +4,12 @@ import io
 import pickle
 import tempfile
 from collections.abc import Iterable, Sequence
-from typing import Any, TypeVar
-
-Item = TypeVar("Item")
+from typing import Any
 
 IN_MEMORY_BYTES = 20_000_000
 
 
-class Shelf(Sequence[Item]):
+class Shelf[Item](Sequence[Item]):
     def __init__(self) -> None:
         self.file = tempfile.SpooledTemporaryFile(IN_MEMORY_BYTES)  # noqa: SIM115
         self.starts: list[int] = []

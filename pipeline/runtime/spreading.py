@@ -10,7 +10,7 @@ from contextlib import suppress
 from functools import partial
 from itertools import islice
 from types import SimpleNamespace
-from typing import Any, TypeVar
+from typing import Any
 
 from genicon_models.errors import InputError
 from pipeline.runtime.cluster import connect, is_connected, joins_a_cluster, usable_cores
@@ -18,9 +18,6 @@ from pipeline.runtime.console import counted, say
 from pipeline.runtime.errors import StageFailedError
 from pipeline.runtime.nodes import autoscaler, await_any_worker, grow, require_cpus
 from pipeline.runtime.outages import PATIENCE
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 # Work that one process finishes sooner than this does not repay starting Ray.
 WORTH_RAY_SECONDS = 15.0
@@ -34,7 +31,7 @@ TASK_RETRIES, RECOUNT_SECONDS = 10, 5
 _built: dict[str, Callable[[Any], Any]] = {}
 
 
-def spread(
+def spread[Item, Result](
     build: Callable[[], Callable[[Item], Result]],
     items: Iterable[Item],
     count: int,
@@ -43,7 +40,7 @@ def spread(
     use_gpus: bool = False,
     threaded: bool = False,
     slow_to_load: bool = False,
-) -> Generator[Result, None, None]:
+) -> Generator[Result]:
     """The results for `count` items, in order, with only a few in memory at a time.
 
     `build` runs once in each process that does work, and returns the function to apply. The first items are
@@ -92,7 +89,7 @@ def _threads(workers: int | None, threaded: bool) -> int:
     return min(_cores(workers), MAX_THREADS) if threaded else 1
 
 
-def _timed(work: Callable[[Item], Result], item: Item) -> tuple[Result, float]:
+def _timed[Item, Result](work: Callable[[Item], Result], item: Item) -> tuple[Result, float]:
     started = time.monotonic()
     return work(item), time.monotonic() - started
 

@@ -7,14 +7,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
-from typing import Any, TypeVar
+from typing import Any
 
 import fsspec
 
 from genicon_models.errors import InputError
 from pipeline.runtime.outages import PATIENCE
-
-Result = TypeVar("Result")
 
 # Ends the name of a file that is still being written, or whose writer was killed.
 PARTIAL = ".partial"
@@ -26,7 +24,7 @@ def is_remote(location: str) -> bool:
     return "://" in location
 
 
-def _use(location: str, request: Callable[[fsspec.AbstractFileSystem, str], Result]) -> Result:
+def _use[Result](location: str, request: Callable[[fsspec.AbstractFileSystem, str], Result]) -> Result:
     if not is_remote(location):
         return request(fsspec.filesystem("file"), location)
     server = "/".join(location.split("/")[:3])

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -14,8 +14,6 @@ from pipeline.tables.prompts import Posed
 
 EXAMPLES = 3
 OBSERVABLES = 12
-Key = TypeVar("Key")
-Summed = TypeVar("Summed", bound=Sums)
 
 
 @dataclass(frozen=True)
@@ -90,6 +88,6 @@ def score(posed: Posed, prediction: Prediction) -> dict[str, Scores]:
     return {name: Scores.of(prediction[name], truth) for name, truth in truths if not np.isnan(truth).all()}
 
 
-def _accumulate(totals: dict[Key, Summed], more: Mapping[Key, Summed]) -> None:
+def _accumulate[Key, Summed: Sums](totals: dict[Key, Summed], more: Mapping[Key, Summed]) -> None:
     for key, scores in more.items():
         totals[key] = totals[key] + scores if key in totals else scores

@@ -49,9 +49,7 @@ class BatchJob:
         settings = [request.samples, request.kept_samples, request.seed, request.observables, request.questions]
         return fingerprint([importlib.metadata.version("genicon"), model, self.source, len(self.groups), settings])
 
-    def run(
-        self, workers: int | None, label: str, indices: Sequence[int] | None = None
-    ) -> Generator[Answers, None, None]:
+    def run(self, workers: int | None, label: str, indices: Sequence[int] | None = None) -> Generator[Answers]:
         """Of all groups, or of those at `indices`."""
         indices = range(len(self.groups)) if indices is None else indices
         groups, build = (self.groups[index] for index in indices), partial(answerer, self.request)

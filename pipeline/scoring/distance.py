@@ -49,7 +49,7 @@ class Distance(Sums):
     @classmethod
     def over(cls, predictions: Iterable[Prediction], exact: Iterable[Prediction]) -> dict[str, Any]:
         """The figures of many questions."""
-        return reduce(add, map(cls.of, predictions, exact)).figures()
+        return reduce(add, map(cls.of, predictions, exact, strict=True)).figures()
 
     def figures(self) -> dict[str, Any]:
         """The ratio is None where the exact posterior is certain, and the spread for a deterministic model."""

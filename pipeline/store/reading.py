@@ -120,7 +120,7 @@ class Store:
                 raise self._damaged(shard, f"{path} is missing or cut short")
             try:
                 array = self.array_over(name, {key: cpu.Buffer.from_bytes(content)})
-            except (KeyError, TypeError, ValueError):
+            except KeyError, TypeError, ValueError:
                 raise self._damaged(shard, f"{name}/{DESCRIPTION} is missing or unreadable") from None
             try:
                 arrays[name] = np.asarray(array[operators.start : operators.stop])

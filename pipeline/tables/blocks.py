@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 import pandas as pd
@@ -12,12 +11,12 @@ from genicon_models.errors import InputError
 from pipeline.tables import files
 from pipeline.tables.cells import Sheet
 
-Result = TypeVar("Result")
-
 MAX_PROMPT_ROWS = 5_000_000
 
 
-def in_blocks(file: Path, source: str, names: Sequence[str], use: Callable[[Iterable[Sheet]], Result]) -> Result:
+def in_blocks[Result](
+    file: Path, source: str, names: Sequence[str], use: Callable[[Iterable[Sheet]], Result]
+) -> Result:
     """`use` is called again, with the table whole, if its blocks do not make sense alone and it is not too long."""
     if files.is_long(file):
         try:

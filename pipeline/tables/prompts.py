@@ -74,7 +74,7 @@ def parse_points(texts: Sequence[str], spec: ModelSpec) -> Positions:
                 points = [float(f"{start + index * step:.14g}") for index in range(count)]
             else:
                 points = list(dict.fromkeys(map(float, wanted.split(","))))
-        except (ValueError, ArithmeticError):
+        except ValueError, ArithmeticError:
             points = []
         if not 0 < len(points) <= MAX_POINTS:
             raise InputError(
