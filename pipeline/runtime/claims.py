@@ -47,7 +47,10 @@ def _locked(path: str, announce: Callable[[], None]) -> Iterator[None]:
             except OSError:
                 break
             # The last holder removes the file, and a lock on a removed one keeps nobody out.
-            if not (Path(path).exists() and os.path.samestat(Path(path).stat(), os.fstat(file.fileno()))):
+            try:
+                if not os.path.samestat(Path(path).stat(), os.fstat(file.fileno())):
+                    continue
+            except FileNotFoundError:
                 continue
             try:
                 yield
