@@ -10,9 +10,9 @@ from tests.helpers import episodes_of, make_job
 
 def test_the_scores_of_one_question_are_the_fair_estimators():
     errors = torch.randn(5, 1, 4, 7, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
-    expected = scoringrules.es_ensemble(np.zeros((5, 7)), errors[:, 0].numpy(), estimator="fair", backend="numpy")
+    expected = scoringrules.es_ensemble(np.zeros((5, 7)), errors[:, 0].numpy(), estimator="fair")
     np.testing.assert_allclose(energy_score(errors), expected, rtol=1e-9)
-    pointwise = scoringrules.crps_ensemble(np.zeros((5, 7)), errors[:, 0].mT.numpy(), estimator="fair", backend="numpy")
+    pointwise = scoringrules.crps_ensemble(np.zeros((5, 7)), errors[:, 0].mT.numpy(), estimator="fair")
     np.testing.assert_allclose(crps(errors), pointwise.sum(axis=1) / 7**0.5, rtol=1e-9)
 
 

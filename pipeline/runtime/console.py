@@ -1,6 +1,7 @@
 """Messages and progress, on standard error. Standard output carries only a command's result."""
 
 import sys
+import threading
 import time
 from types import TracebackType
 from typing import Self
@@ -8,6 +9,8 @@ from typing import Self
 from tqdm import tqdm
 
 LOG_INTERVAL_SECONDS = 10
+# Its own lock is one between processes, for which Python starts a helper process.
+tqdm.set_lock(threading.RLock())
 
 
 def say(message: str) -> None:

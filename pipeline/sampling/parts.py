@@ -49,12 +49,13 @@ def resumed(job: BatchJob, location: str, workers: int | None) -> Iterator[Answe
 
 
 def _pack(answers: Answers) -> memoryview:
-    found, is_text = answers.findings, np.dtypes.StringDType().__eq__
+    found = answers.findings
+    texts = {name for name, values in answers.arrays.items() if isinstance(values.dtype, np.dtypes.StringDType)}
     description = {
         "questions": found.questions,
         "doubts": found.doubts,
         "sums": {kind: [(key, vars(sums)) for key, sums in getattr(found, kind).items()] for kind in _SUMS},
-        "arrays": {name: values.tolist() if is_text(values.dtype) else None for name, values in answers.arrays.items()},
+        "arrays": {name: values.tolist() if name in texts else None for name, values in answers.arrays.items()},
     }
     with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
         archive.writestr("description", json.dumps(description, default=lambda array: array.tolist()))
@@ -62,7 +63,7 @@ def _pack(answers: Answers) -> memoryview:
             with archive.open(name, "w") as file, pa.ipc.new_stream(file, table.schema) as writer:
                 writer.write_table(table)
         for name, values in answers.arrays.items():
-            if not is_text(values.dtype):
+            if name not in texts:
                 with archive.open(f"arrays/{name}", "w", force_zip64=True) as file:
                     np.save(file, values, allow_pickle=False)
     return content.getbuffer()

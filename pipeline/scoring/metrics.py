@@ -45,9 +45,8 @@ class Scores(Sums):
         low, high = prediction.quantile(0.5 - LEVELS / 2), prediction.quantile(0.5 + LEVELS / 2)
         covered = np.where(np.isnan(low), np.nan, (low <= truth) & (truth <= high)).mean(axis=1)
         # Of the samples as they are. The fair estimator assumes independent ones, and would flatter ours.
-        crps = scoringrules.crps_ensemble(
-            truth, prediction.ordered.T, estimator="qd", sorted_ensemble=True, backend="numpy"
-        )
+        with scoringrules.config_context(numba=False):  # compiling would take longer than most reports
+            crps = scoringrules.crps_ensemble(truth, prediction.ordered.T, estimator="qd", sorted_ensemble=True)
         return cls(
             questions=1,
             absolute_error=np.abs(error).mean(),
