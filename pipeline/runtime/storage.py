@@ -98,7 +98,7 @@ def sizes_under(folder: str) -> dict[str, int]:
     return {}
 
 
-def write_bytes(location: str, content: bytes | memoryview, *, durable: bool = True) -> None:
+def write_bytes(location: str, content: bytes, *, durable: bool = True) -> None:
     """What is not `durable` may be cut short by a power failure, so its reader must check it."""
     if is_remote(location):
         _send(location, lambda files, path: files.pipe_file(path, bytes(content)))

@@ -48,7 +48,7 @@ def resumed(job: BatchJob, location: str, workers: int | None) -> Iterator[Answe
             yield answers
 
 
-def _pack(answers: Answers) -> memoryview:
+def _pack(answers: Answers) -> bytes:
     found = answers.findings
     texts = {name for name, values in answers.arrays.items() if isinstance(values.dtype, np.dtypes.StringDType)}
     description = {
@@ -66,7 +66,7 @@ def _pack(answers: Answers) -> memoryview:
             if name not in texts:
                 with archive.open(f"arrays/{name}", "w", force_zip64=True) as file:
                     np.save(file, values, allow_pickle=False)
-    return content.getbuffer()
+    return content.getvalue()
 
 
 def _unpack(content: bytes) -> Answers | None:
