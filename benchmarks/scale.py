@@ -28,7 +28,7 @@ import xarray
 SOLUTIONS, PAIRS, PROMPTS, DEMOS = 10_000_000, 16, 100_000, 3
 BATCH, NETWORK = 128, "--set train.network=compact --set train.width=32 --set train.depth=1 --set train.questions=1"
 # What each process of the training may allocate.
-ALLOWED_BYTES = 2_500_000_000
+ALLOWED_BYTES = 3_200_000_000
 _COLUMNS = ("prompt", "pair", "t", "c", "u0", "u")
 
 
