@@ -33,7 +33,7 @@ def gradient_penalty(
 
 
 class _Contest(nn.Module):
-    """One network learns at a time, so the other is kept out of the module's parameters."""
+    """Data parallelism wraps one network at a time, so the other is kept out of the module's parameters."""
 
     def __init__(self, model: OperatorModel, critic: Critic, learner: nn.Module, bfloat16: bool) -> None:
         super().__init__()

@@ -1,8 +1,8 @@
 """Prompts as tensors. Training and prediction both reach the model through these."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
+import torch
 from jaxtyping import Bool, Float, Float64, Int
 from torch import Tensor
 
@@ -22,6 +22,9 @@ class Readings:
     seen: Bool[Tensor, "design point"]
     rounding: Float64[Tensor, " design"]
 
+    def to(self, device: torch.device) -> "Readings":
+        return Readings(*(tensor.to(device, non_blocking=True) for tensor in vars(self).values()))
+
 
 @dataclass(frozen=True)
 class Batch:
@@ -30,10 +33,7 @@ class Batch:
     readings: dict[str, Readings]
     task: Int[Tensor, "prompt question"]
     demos: int
-    # In training, the variables whose data have gaps of their own. Their shapes differ from batch to batch.
-    gapped: frozenset[str] = frozenset()
 
-    def map(self, change: Callable[[Tensor], Tensor]) -> "Batch":
-        """With every tensor changed, such as moved to a device."""
-        readings = {name: Readings(*map(change, vars(each).values())) for name, each in self.readings.items()}
-        return Batch(readings, change(self.task), self.demos, self.gapped)
+    def to(self, device: torch.device) -> "Batch":
+        readings = {name: variable.to(device) for name, variable in self.readings.items()}
+        return Batch(readings, self.task.to(device, non_blocking=True), self.demos)

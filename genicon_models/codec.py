@@ -23,7 +23,6 @@ TILE_WHITENING_FLOOR = 1e-1
 FEATURES_PER_TILE = 48
 # The noise assumed in a reading, as a share of the variable's spread.
 LEAST_NOISE = 1e-4
-FEW_DESIGNS = 16
 
 
 def jaggedness(functions: Float64[Tensor, "*functions grid"]) -> Float64[Tensor, "*functions"]:
@@ -132,8 +131,7 @@ class Codec(nn.Module):
         doubt, mean_doubt = (remaining[:, :-1] ** 0.25).unflatten(-1, by_patch)[design], remaining[:, -1].sqrt()[design]
 
         residuals = readings.values - (mean[0] if len(mean) == 1 else mean[design])
-        solve = _solve_for_all_designs if _spare_the_sorting(factor) else _solve_by_design
-        solved = solve(residuals.flatten(0, 1), design.flatten(), weighted, factor)
+        solved = _solve_by_design(residuals.flatten(0, 1), design.flatten(), weighted, factor)
         evidence, coefficients = (part.unflatten(0, design.shape) for part in solved)
         if self.variable.noisy:
             # Chi-squared, with as many degrees of freedom as readings if they are as noisy as usual.
@@ -152,12 +150,9 @@ class Codec(nn.Module):
         self, encoding: Encoding, first: int
     ) -> tuple[Float[Tensor, " grid"], Float[Tensor, "prompt pair grid"]]:
         """At each point, in squared spreads: before any reading, and after those of each pair from `first` on."""
-        factor, design = encoding.factor, encoding.design[:, first:]
-        if not _spare_the_sorting(factor):
-            used, design = design.unique(return_inverse=True)
-            factor = factor[used]
+        used, design = encoding.design[:, first:].unique(return_inverse=True)
         basis = self.basis.T / self.spread
-        after = torch.linalg.solve_triangular(factor, basis, upper=False).square().sum(dim=1)
+        after = torch.linalg.solve_triangular(encoding.factor[used], basis, upper=False).square().sum(dim=1)
         return basis.square().sum(dim=0).float(), after.float()[design]
 
     def _at_readings(
@@ -189,27 +184,6 @@ class Codec(nn.Module):
         indices, weights = stencil(self.variable, points, self.nodes)
         matrix = weights.new_zeros(len(points), len(self.mean)).scatter_add_(1, indices, weights)
         return functions @ matrix.T
-
-
-def _spare_the_sorting(factor: Float64[Tensor, "design rank rank"]) -> bool:
-    """A GPU does the work for every design sooner than it tells the host which are needed, and can then replay it."""
-    return factor.is_cuda and len(factor) <= FEW_DESIGNS
-
-
-def _solve_for_all_designs(
-    residuals: Float64[Tensor, "pair point"],
-    design: Int[Tensor, " pair"],
-    weighted: Float64[Tensor, "design point rank"],
-    factor: Float64[Tensor, "design rank rank"],
-) -> tuple[Float64[Tensor, "pair rank"], Float64[Tensor, "pair rank"]]:
-    def own(
-        matrices: Float64[Tensor, "design _ rank"], rows: Float64[Tensor, "pair _"]
-    ) -> Float64[Tensor, "pair rank"]:
-        return (rows @ matrices).take_along_dim(design[None, :, None], dim=0)[0]
-
-    identity = torch.eye(factor.shape[-1], dtype=factor.dtype, device=factor.device)
-    inverse, evidence = torch.linalg.solve_triangular(factor, identity, upper=False), own(weighted, residuals)
-    return evidence, own(inverse, own(inverse.mT, evidence))
 
 
 def _solve_by_design(

@@ -40,15 +40,13 @@ class Episode:
     # Uniform: where a gradient penalty is taken, between the true answer and the sample.
     blend: Float[Tensor, "prompt question sample"]
 
-    def map(self, change: Callable[[Tensor], Tensor]) -> "Episode":
+    def to(self, device: torch.device) -> "Episode":
         answers, point_noise = (
-            {name: change(values) for name, values in part.items()} for part in (self.answers, self.point_noise)
+            {name: values.to(device, non_blocking=True) for name, values in part.items()}
+            for part in (self.answers, self.point_noise)
         )
-        return Episode(self.batch.map(change), answers, change(self.noise), point_noise, change(self.blend))
-
-    def tensors(self) -> list[Tensor]:
-        readings = [tensor for each in self.batch.readings.values() for tensor in vars(each).values()]
-        return [*readings, self.batch.task, *self.answers.values(), self.noise, *self.point_noise.values(), self.blend]
+        noise, blend = (part.to(device, non_blocking=True) for part in (self.noise, self.blend))
+        return Episode(self.batch.to(device), answers, noise, point_noise, blend)
 
     def measured(self, name: str, generated: Generated) -> Float[Tensor, "prompt question sample grid"]:
         """The samples' changes to their baseline, with the noise that measuring would add."""
@@ -77,7 +75,7 @@ class Episodes:
         # Variables on one grid have one table of designs, so that they can be seen at the same points.
         shapes = dict.fromkeys(variable.shape for variable in self.spec.variables.values())
         tables = {shape: draw_designs(shape, shared) for shape in shapes}
-        readings, answers, gapped = {}, {}, set()
+        readings, answers = {}, {}
         for name, variable in self.spec.variables.items():
             seen, steps = map(torch.from_numpy, tables[variable.shape])
             values, design = _joined([lane[name] for lane in pairs]), _joined([lane[name] for lane in designs])
@@ -86,13 +84,9 @@ class Episodes:
                 given = seen[design[:, demos:]] & variable.noisy
                 unasked = torch.tensor([name not in each.qoi for each in self.spec.tasks.values()])[task, None]
                 answers[name] = values[:, demos:].masked_fill(given | unasked, torch.nan)
-            readings[name] = _rounded(values, design, seen, steps * self.spreads[name])
-            if np.isnan(values.numpy()).any():
-                readings[name] = _packed(readings[name])
-                gapped.add(name)
+            readings[name] = _readings(values, design, seen, steps * self.spreads[name])
         point_noise = {name: _joined([lane[name] for lane in scatter]) for name in self.spec.scattered}
-        batch = Batch(readings, task, demos, frozenset(gapped))
-        return Episode(batch, answers, _joined(noise), point_noise, _joined(blend))
+        return Episode(Batch(readings, task, demos), answers, _joined(noise), point_noise, _joined(blend))
 
     def _count_demos(self, random: np.random.Generator) -> int:
         """One count for the whole step, so that no work goes into padding."""
@@ -125,7 +119,7 @@ class Episodes:
         return pairs, designs, np.full(samples[:2], task_index), noise, scatter, random.random(samples, np.float32)
 
 
-def _rounded(
+def _readings(
     values: Float[Tensor, "prompt pair grid"],
     design: Int[Tensor, "prompt pair"],
     seen: Bool[Tensor, "design grid"],
@@ -134,12 +128,9 @@ def _rounded(
     rounded = rounding[design] > 0
     steps = rounding[design[rounded], None].float()
     values[rounded] = (values[rounded] / steps).round() * steps
-    return Readings(values, design, torch.arange(seen.shape[1])[None], seen, rounding)
-
-
-def _packed(readings: Readings) -> Readings:
-    """Where the data have gaps of their own, each pair has its own design, of only the points that it has."""
-    values, design, seen, rounding = readings.values, readings.design, readings.seen, readings.rounding
+    if not np.isnan(values.numpy()).any():
+        return Readings(values, design, torch.arange(seen.shape[1])[None], seen, rounding)
+    # The data have gaps of their own, so each pair has its own design, of only the points that it has.
     own = (seen[design] & ~values.isnan()).flatten(0, 1)
     points = torch.from_numpy(np.argsort(~own.numpy(), kind="stable")[:, : max(1, int(own.sum(dim=1).max()))])
     packed = values.flatten(0, 1).gather(1, points).nan_to_num().unflatten(0, design.shape)

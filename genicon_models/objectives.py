@@ -49,7 +49,7 @@ def _differences(errors: Float[Tensor, "prompt question sample cell"]) -> Float[
 
 
 class Objective(nn.Module):
-    """A model with its loss."""
+    """A model with its loss. This is the module that data parallelism wraps."""
 
     def __init__(self, model: OperatorModel, bfloat16: bool) -> None:
         super().__init__()

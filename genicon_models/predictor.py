@@ -74,7 +74,7 @@ class Predictor:
     @torch.inference_mode()
     def _answer_batch(self, parts: Sequence[Part], samples: int, seed: int) -> dict[tuple[int, int], Prediction]:
         model = self.model
-        context = model.read(collate(self.spec, model.spreads, parts).map(lambda tensor: tensor.to(model.device)))
+        context = model.read(collate(self.spec, model.spreads, parts).to(model.device))
         width = self.spec.noise_width
         noise = torch.stack([question_noise(samples, width, seed, asked.key) for part in parts for asked in part.asked])
         noise = noise.unflatten(0, (len(parts), -1)).to(model.device)

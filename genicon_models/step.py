@@ -1,4 +1,4 @@
-"""The gradient of one optimisation step, and the schedules of its learning rate."""
+"""One optimisation step, and the schedules of its learning rate."""
 
 import math
 from collections.abc import Sequence
@@ -25,29 +25,23 @@ def cosine_decay(step: int, progress: float) -> float:
     return 0.5 + 0.5 * math.cos(math.pi * (progress - WARM_UP_SHARE) / (1 - WARM_UP_SHARE))
 
 
-class Gradient:
-    """Of all the weights, in one buffer that ends with the loss. So workers add up theirs in one message."""
+def take_step(
+    objective: nn.Module,
+    optimiser: torch.optim.Optimizer,
+    episode: Episode,
+    rates: Sequence[float],
+    longest: float,
+    weight: float,
+) -> Float[Tensor, ""]:
+    """Returns the loss. Each of the optimiser's groups has its own rate, and its gradient is cut to the norm `longest`.
 
-    def __init__(self, objective: nn.Module, groups: Sequence[Sequence[nn.Parameter]], share: float = 1.0) -> None:
-        """`share` is this worker's part of the global batch."""
-        self.objective, self.share = objective, share
-        self.weights = [each for group in groups for each in group]
-        sizes = [each.numel() for each in self.weights]
-        self.buffer: Float[Tensor, " entry"] = torch.zeros(sum(sizes) + 1, device=self.weights[0].device)
-        self.groups = self.buffer[:-1].split([sum(each.numel() for each in group) for group in groups])
-        for each, part in zip(self.weights, self.buffer[:-1].split(sizes), strict=True):
-            each.grad = part.view_as(each)
-
-    @property
-    def loss(self) -> Float[Tensor, ""]:
-        return self.buffer[-1]
-
-    def compute(self, episode: Episode) -> None:
-        loss = self.objective(episode) * self.share
-        parts = [*torch.autograd.grad(loss, self.weights), loss.detach()]
-        torch.cat([part.flatten() for part in parts], out=self.buffer)
-
-    def clip(self, longest: float) -> None:
-        """Each group by itself."""
-        for group in self.groups:
-            group.mul_((longest / group.norm()).clamp_max(1))
+    Workers' gradients are averaged, so one with a larger share needs a `weight` above 1.
+    """
+    optimiser.zero_grad()
+    loss = objective(episode) * weight
+    loss.backward()
+    for group, rate in zip(optimiser.param_groups, rates, strict=True):
+        group["lr"] = rate
+        nn.utils.clip_grad_norm_(group["params"], longest, foreach=True)
+    optimiser.step()
+    return loss.detach()

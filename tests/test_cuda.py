@@ -9,11 +9,9 @@ import torch
 from genicon_models import load
 from genicon_models.folder import pack_model, unpack_model
 from genicon_models.predictor import Predictor
-from pipeline.training import loop, replay
+from pipeline.training import loop
 from pipeline.training.loop import Rank
-from pipeline.training.soap import Soap
 from tests.helpers import flat, make_job, process_group, stored_pairs, train_here
-from tests.test_soap import advance, start_soap
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 CPU, GPU = torch.device("cpu"), torch.device("cuda", 0)
@@ -65,22 +63,6 @@ def test_training_agrees_and_resumes_on_either_device(case, tmp_path, monkeypatc
 
     halved = replace(job, plan=replace(job.plan, bfloat16=True))
     assert train(halved, GPU, tmp_path / "bfloat16")[2] == pytest.approx(cpu_losses, rel=0.05, abs=0.01)
-
-
-@pytest.mark.parametrize("case", ["compact", "patches", "least_squares", "exact_demos", "compact_kl"], indirect=True)
-def test_replayed_steps_equal_plain_ones(case, tmp_path, monkeypatch):
-    job = make_job(case[0], steps=45, **case[1])
-    recorded, record = [], replay.Replay.__call__
-    monkeypatch.setattr(replay.Replay, "__call__", lambda self: (record(self), recorded.append(self.pool)))
-    replayed = train(job, GPU, tmp_path / "replayed")[1]
-    assert sum(map(bool, recorded)) > 20
-    monkeypatch.setattr(replay.Replay, "__call__", lambda self: self.work())
-    assert torch.equal(train(job, GPU, tmp_path / "plain")[1], replayed)
-
-
-def test_soap_agrees_through_new_eigenbases():
-    expected, found = (advance(*start_soap(Soap, device), range(45)).cpu() for device in (CPU, GPU))
-    torch.testing.assert_close(found, expected, atol=1e-5, rtol=0)
 
 
 def test_samples_agree(case):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from genicon_models import InputError, codec, load
+from genicon_models import InputError, load
 from genicon_models.designs import HALF_FINISHED, UNSEEN
 from genicon_models.folder import unpack_model, write_model
 from genicon_models.networks.critics import untrained_critic
@@ -133,14 +133,3 @@ def test_least_squares_refuses_variables_that_it_cannot_hold(shock_store):
 def test_settings_that_contradict_each_other_are_refused(settings, mend):
     with pytest.raises(ValueError, match=mend):
         Training(**settings)
-
-
-@pytest.mark.parametrize("store", ["poisson_store", "shock_store"])
-def test_solving_for_every_design_as_a_gpu_does_gives_the_same_loss(store, request, monkeypatch):
-    model, episodes = episodes_of(make_job(request.getfixturevalue(store), batch=16, width=32, depth=1))
-    loss, episode = Objective(model, bfloat16=False), episodes.at(1, range(8))
-    expected = loss(episode), [each.coefficients for each in model.encode(episode.batch).values()]
-    monkeypatch.setattr(codec, "_spare_the_sorting", lambda factor: True)
-    found = loss(episode), [each.coefficients for each in model.encode(episode.batch).values()]
-    # Coefficients are of size 1, and a ridge solve with a condition number of 1e10 leaves them five digits.
-    torch.testing.assert_close(found, expected, atol=1e-5, rtol=0)

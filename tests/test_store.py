@@ -178,7 +178,7 @@ def test_lanes_stream_their_own_shards_and_only_training_operators(tmp_path):
         for operator, curves in enumerate(xarray.open_zarr(tmp_path)["u"].values)
         for curve in curves
     }
-    stream = ShardStream([store], [Views(store.experiment, ["forward"])], lanes=2, prompts_per_lane=32, seed=0, kept=2)
+    stream = ShardStream([store], [Views(store.experiment, ["forward"])], lanes=2, prompts_per_lane=32, seed=0)
     for lane in range(2):
         prompts = np.concatenate(
             [stream(step, lane, "forward", 32, 3, np.random.default_rng(step))["u"] for step in range(30)]
@@ -187,7 +187,7 @@ def test_lanes_stream_their_own_shards_and_only_training_operators(tmp_path):
         assert (operators == operators[:, :1]).all()
         assert set(layout.split_of(operators[:, 0])) == {0}
         assert set(operators[:, 0] // 128) == set(range(lane, 6, 2))
-        assert stream.held.cache_info().currsize <= 2
+        assert len(stream.held[lane]) <= 2
 
 
 @pytest.mark.parametrize(("task", "answer"), [("forward", "u_next"), ("reverse", "u")])

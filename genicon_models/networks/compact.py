@@ -25,11 +25,6 @@ def inputs_of(encodings: dict[str, Encoding]) -> Float[Tensor, "prompt pair patc
     return torch.cat([part for each in encodings.values() for part in (each.features, each.doubt)], dim=-1)
 
 
-def task_codes(codes: Float[Tensor, "task width"], batch: Batch) -> Float[Tensor, "prompt question 1 width"]:
-    """As a product. A GPU would add up the gradient of indexing one question at a time."""
-    return nn.functional.one_hot(batch.task[:, :, None], len(codes)).float() @ codes
-
-
 class CompactModel(OperatorModel[Questions]):
     is_answer: Bool[Tensor, "task input"]
     unseen: Float[Tensor, " input"]
@@ -55,7 +50,7 @@ class CompactModel(OperatorModel[Questions]):
     def summarise(self, batch: Batch, encodings: dict[str, Encoding], bfloat16: bool) -> Questions:
         inputs = inputs_of(encodings)
         demos, questions = self.embed(inputs[:, : batch.demos]), self._embed_questions(inputs[:, batch.demos :], batch)
-        tokens = torch.cat([demos, questions + task_codes(self.asked, batch)], dim=1)
+        tokens = torch.cat([demos, questions + self.asked[batch.task][:, :, None]], dim=1)
         with torch.autocast(self.device.type, torch.bfloat16, enabled=bfloat16):
             tokens = self.trunk(tokens, batch.demos)
         baseline = Baseline.everywhere if self.spec.corrects_completion else Baseline.where_settled

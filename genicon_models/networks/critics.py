@@ -11,7 +11,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from genicon_models.batch import Batch
 from genicon_models.codec import Encoding
 from genicon_models.model import OperatorModel
-from genicon_models.networks.compact import inputs_of, task_codes
+from genicon_models.networks.compact import inputs_of
 from genicon_models.networks.point_tokens import PointEmbedding, Tokens
 from genicon_models.networks.point_transformers import Stack
 from genicon_models.networks.trunk import GatedMlp, Trunk
@@ -50,7 +50,7 @@ class CompactCritic(Critic):
 
     def judge(self, batch: Batch, encodings: dict[str, Encoding], known: Bool[Tensor, "prompt question cell"]) -> Judge:
         tokens, demos = self.embed(inputs_of(encodings)), batch.demos
-        tokens = torch.cat([tokens[:, :demos], tokens[:, demos:] + task_codes(self.asked, batch)], dim=1)
+        tokens = torch.cat([tokens[:, :demos], tokens[:, demos:] + self.asked[batch.task][:, :, None]], dim=1)
         expected = self.trunk(tokens, demos) + self.embed_gaps((~known[..., self.cells]).float())
 
         def score(answers: Float[Tensor, "prompt question sample cell"]) -> Float[Tensor, "prompt question sample"]:

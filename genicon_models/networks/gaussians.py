@@ -92,8 +92,7 @@ class Gaussian:
 def _root(precision: Float64[Tensor, "*systems unknown unknown"]) -> Float64[Tensor, "*systems unknown unknown"]:
     """Upper triangular, so that the first row holds all that goes with the first and largest component."""
     factor = torch.linalg.cholesky_ex(precision.flip(-2, -1)).L
-    identity = torch.eye(factor.shape[-1], dtype=factor.dtype, device=factor.device)
-    return torch.linalg.solve_triangular(factor, identity, upper=False).flip(-2, -1)
+    return torch.linalg.solve_triangular(factor, torch.eye(factor.shape[-1]).to(factor), upper=False).flip(-2, -1)
 
 
 def _times(

@@ -171,7 +171,7 @@ class LeastSquaresModel(OperatorModel[Solved]):
             codec, seen = self.codecs[name], ~answers[name].isnan()
             centred, asked = (answers[name] - codec.mean).nan_to_num(), seen.any(dim=-1)
             squares, unit = codec.basis.square().sum(dim=0), self.unit_of_error(context, name)
-            if codec.variable.noisy or name in context.batch.gapped:
+            if codec.variable.noisy or not seen[asked].all():
                 truth, doubt = answer.given(codec.basis, centred, seen / codec.noise.square())
             else:
                 truth, doubt = centred @ (codec.basis / squares), torch.diag(codec.noise.square() / squares)

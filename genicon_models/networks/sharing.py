@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Float
 from torch import Tensor, nn
 
 from genicon_models.networks.equations import small_mlp
@@ -20,12 +20,10 @@ class Sharing(nn.Module):
     It acts on the `leading` of the answer's standardised coefficients: the first few of each variable.
     """
 
-    leading: Int[Tensor, " leading"]
-
     def __init__(self, inputs: int, width: int, ranks: Sequence[int]) -> None:
         super().__init__()
         places = [place for rank in ranks for place in range(rank)]
-        self.register_buffer("leading", torch.tensor(places).argsort(stable=True)[:OPERATOR_NOISE], persistent=False)
+        self.leading = sorted(range(len(places)), key=places.__getitem__)[:OPERATOR_NOISE]
         self.describe = small_mlp(inputs, width)
         self.out = nn.Linear(width, len(self.leading) * OPERATOR_NOISE, bias=False)
         nn.init.zeros_(self.out.weight)

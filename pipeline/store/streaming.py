@@ -5,7 +5,7 @@ shard a lane is on follows from the step alone, so a resumed run needs no saved 
 """
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import lru_cache
 
 import numpy as np
@@ -22,20 +22,11 @@ Loaded = tuple[Shard, Int[np.ndarray, " row"]]
 
 
 class ShardStream:
-    """A `PairSource` over the training operators. Several threads may call it at once."""
+    """A `PairSource` over the training operators. It holds two shards a lane: the current and the next."""
 
     def __init__(
-        self,
-        stores: Sequence[Store],
-        views: Sequence[Views],
-        *,
-        lanes: int,
-        prompts_per_lane: int,
-        seed: int,
-        kept: int = 16,
-        readers: int = 1,
+        self, stores: Sequence[Store], views: Sequence[Views], *, lanes: int, prompts_per_lane: int, seed: int
     ) -> None:
-        """It holds the `kept` shards last asked for. Each lane in use needs two: its current one and its next."""
         self.stores, self.views, self.lanes, self.seed = stores, views, lanes, seed
         self.shards = [
             (index, shard)
@@ -50,15 +41,18 @@ class ShardStream:
         uses = np.maximum(1, pairs[[index for index, _ in self.shards]] // PAIRS_PER_PROMPT)
         # A short shard gets a short stay, so that its operators are not seen more often than others.
         self.stays = -(-sizes * uses // prompts_per_lane)
-        reader = ThreadPoolExecutor(readers)
-        self.held = lru_cache(maxsize=kept)(lambda index: reader.submit(self._load, index))
+        self.reader = ThreadPoolExecutor(max_workers=1)
+        self.held: dict[int, dict[int, Future[Loaded]]] = {}
         self._schedule = lru_cache(maxsize=2 * lanes)(self._plan_epoch)
 
     def __call__(self, step: int, lane: int, task: str, prompts: int, pairs: int, random: np.random.Generator) -> Pairs:
         current, steps_left = self.position(step, lane)
-        loading = self.held(current)
-        self.held(self.position(step + steps_left, lane)[0])
-        shard, rows = loading.result()
+        wanted = [current, self.position(step + steps_left, lane)[0]]
+        loading = {index: future for held in self.held.values() for index, future in held.items()}
+        self.held[lane] = {
+            index: loading.get(index) or self.reader.submit(self._load, index) for index in dict.fromkeys(wanted)
+        }
+        shard, rows = self.held[lane][current].result()
         views = self.views[self.shards[current][0]]
         return views.take(shard, rows[random.integers(len(rows), size=prompts)], task, pairs, random)
 

@@ -12,16 +12,16 @@ import torch.distributed as dist
 from jaxtyping import Float
 from torch import Tensor, nn
 from torch.distributed.optim import ZeroRedundancyOptimizer
+from torch.nn.parallel import DistributedDataParallel
 
 from genicon_models.adversarial import CriticLoss, GeneratorLoss
 from genicon_models.episodes import Episode
 from genicon_models.model import OperatorModel
 from genicon_models.networks.critics import untrained_critic
 from genicon_models.objectives import Objective
-from genicon_models.step import Gradient, cosine_decay, power_decay
+from genicon_models.step import cosine_decay, power_decay, take_step
 from pipeline.training.job import CRITIC_STATE, CRITIC_WEIGHTS, STATE, Checkpoint
 from pipeline.training.plan import Plan
-from pipeline.training.replay import EpisodeReplays
 from pipeline.training.soap import Soap
 
 
@@ -65,10 +65,6 @@ CRITIC = replace(GENERATOR, betas=(0.0, 0.9), updates_per_step=5)
 TOKEN_PER_POINT = replace(GENERATOR, betas=(0.9, 0.999), longest_gradient=1.0)
 
 
-def own_lanes(plan: Plan) -> range:
-    return range(dist.get_rank(), plan.lanes, dist.get_world_size())
-
-
 class Learner:
     def __init__(self, loss: nn.Module, method: Method, plan: Plan, critic: nn.Module | None = None) -> None:
         """A `critic` is part of no model, so it is saved with its optimiser."""
@@ -77,8 +73,7 @@ class Learner:
         parts = loss.model.parameter_groups() if isinstance(loss, Objective) else [list(loss.parameters())]
         groups: list[dict[str, Any]] = [{"params": part} for part in parts]
         groups[-1]["weight_decay"] = plan.weight_decay
-        self.loss, self.gradient = loss, Gradient(loss, parts, len(own_lanes(plan)) / plan.lanes)
-        self._differentiate = EpisodeReplays(self.gradient.compute, plan.architecture)
+        self.loss = DistributedDataParallel(loss, forward_sync_buffers=False, gradient_as_bucket_view=True)
         # Each matrix is updated by one rank and sent to the others. That divides SOAP's cost among them,
         # and keeps their weights equal even where unlike processors would find unlike eigenvectors.
         self.optimiser = ZeroRedundancyOptimizer(
@@ -90,24 +85,27 @@ class Learner:
             weight_decay=0.0,
             **method.options,
         )
+        if method.optimiser is Soap:
+            # SOAP takes its first eigenbases from its first gradient. That has low rank, so rounding would choose
+            # most of them, and the steps would depend on the number of workers. Zeros give the identity.
+            for weights in loss.parameters():
+                weights.grad = torch.zeros_like(weights)
+            self.optimiser.step()
 
-    def update(self, episode: Episode, step: int, progress: float) -> Float[Tensor, ""]:
-        """Returns the loss of the global batch."""
-        self._differentiate(episode)
-        dist.all_reduce(self.gradient.buffer)
-        self.gradient.clip(self.method.longest_gradient)
-        for group, schedule in zip(self.optimiser.param_groups, self.method.schedules, strict=True):
-            group["lr"] = self.peak_rate * schedule(step, progress)
-        self.optimiser.step()
-        return self.gradient.loss
+    def settle(self, episode: Episode) -> None:
+        """DDP lays its gradients out anew after one backward pass, and rounding follows the layout. With that pass
+        made here, the first step after a checkpoint has the same bits as in an unbroken run."""
+        self.loss(episode).backward()
+
+    def update(self, episode: Episode, step: int, progress: float, weight: float) -> Float[Tensor, ""]:
+        rates = [self.peak_rate * schedule(step, progress) for schedule in self.method.schedules]
+        return take_step(self.loss, self.optimiser, episode, rates, self.method.longest_gradient, weight)
 
     def save(self) -> Checkpoint:
         """All ranks call this; only rank 0 gets the files."""
         self.optimiser.consolidate_state_dict(to=0)
         if dist.get_rank() != 0:
             return {}
-        if self.gradient.buffer.is_cuda:
-            torch.cuda.synchronize()  # the state is still on its way to the host
         torch.save(self.optimiser.state_dict(), state := io.BytesIO())
         files = {self.state_file: state.getvalue()}
         if self.critic:
