@@ -106,6 +106,8 @@ class Learner:
         self.optimiser.consolidate_state_dict(to=0)
         if dist.get_rank() != 0:
             return {}
+        if (first := next(self.loss.parameters())).is_cuda:
+            torch.cuda.synchronize(first.device)  # the state is still on its way to the host
         torch.save(self.optimiser.state_dict(), state := io.BytesIO())
         files = {self.state_file: state.getvalue()}
         if self.critic:
