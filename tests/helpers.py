@@ -10,20 +10,17 @@ import pytest
 import torch
 import torch.distributed as dist
 
+from benchmarks.gpu import job_of
 from genicon_models.episodes import Episodes
-from genicon_models.folder import pack_model, unpack_model
-from genicon_models.networks.building import untrained_model
+from genicon_models.folder import unpack_model
 from genicon_models.predictor import Predictor
 from pipeline.config.experiment import Training
 from pipeline.store.streaming import ShardStream
 from pipeline.store.views import Views
-from pipeline.training.job import Job
 from pipeline.training.loop import Rank
-from pipeline.training.plan import Workers, make_plan, survey
 
 ROOT = Path(__file__).parent.parent
 RIG = ROOT / "tests" / "rig.yaml"
-ONE_CPU = Workers(count=1, threads=1, on_gpus=False)
 
 
 def reference_file(name):
@@ -34,11 +31,7 @@ def reference_file(name):
 
 
 def make_job(store, **settings):
-    views = [Views(store.experiment, list(store.experiment.tasks))]
-    components = survey([store], views)
-    plan = make_plan(Training(**settings), ONE_CPU, views, components)
-    model = untrained_model(views[0].variables, views[0].tasks, plan.architecture, components, plan.seed)
-    return Job(plan=plan, stores=[store], views=views, untrained=pack_model(model, {}))
+    return job_of(store, Training(**settings), on_gpus=False)
 
 
 def episodes_of(job):
