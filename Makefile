@@ -39,7 +39,8 @@ benchmarks: setup
 	@$(BIN)/python --version 2>/dev/null | grep -qF " $$(cat .python-version)." || $(PYTHON) -m venv --clear .venv
 	@if [ "$$(uname)" = Linux ] && ! nvidia-smi -L >/dev/null 2>&1; then \
 		echo "No GPU: installing the CPU build of torch."; \
-		$(PIP) --no-deps --retries 1 --index-url https://download.pytorch.org/whl/cpu '$(TORCH)+cpu' || true; \
+		$(PIP) --no-deps --retries 1 --index-url https://download.pytorch.org/whl/cpu '$(TORCH)+cpu' 2>/dev/null || \
+		echo "That failed, so PyPI's larger build is used."; \
 	fi
 	$(PIP) --editable '.[dev]'
 	touch $@
