@@ -116,7 +116,8 @@ def lines(tmp_path_factory):
         {"t": axis(0, 1, 21)},
         {"u": "level + slope*t", "v": "-slope*t"},
         {"condition": [], "qoi": ["u", "v"]},
-        {"steps": 900},
+        # The score says little about the noise's size, so at a higher rate that wanders by a quarter.
+        {"steps": 900, "learning_rate": 3e-3},
         operator={"level": "normal(0, 1)"},
         pair={"slope": "normal(0, 1)"},
         observe={"u": {"noise_per_point": 0.3, "points": [8, 12]}},
