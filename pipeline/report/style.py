@@ -3,7 +3,7 @@
 import io
 from collections.abc import Callable, Mapping, Sequence
 from functools import wraps
-from typing import Any, ParamSpec
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -23,7 +23,6 @@ STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # users' names stay text, dollar signs and all
     "svg.hashsalt": "genicon",
 }
-Arguments = ParamSpec("Arguments")
 
 
 def as_svg[**Arguments](draw: Callable[Arguments, Figure]) -> Callable[Arguments, bytes]:
