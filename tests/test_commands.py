@@ -78,3 +78,24 @@ def test_list_shows_every_config_and_prints_one_to_start_from(monkeypatch, capsy
 def test_a_preview_writes_only_its_picture(name, tmp_path, capsys):
     assert COMMANDS["simulate"].main([name, "--preview", "--home", str(tmp_path)]) == 0
     assert [str(path) for path in tmp_path.rglob("*.*")] == capsys.readouterr().out.split()
+
+
+@pytest.mark.parametrize(("name", "status"), [("SIGINT", 130), ("SIGTERM", 143)])
+def test_a_stop_that_lands_in_a_finaliser_is_not_lost(name, status):
+    program = f"""
+import signal, time
+from pipeline.runtime.commands import Command
+
+class Unlucky:
+    def __del__(self):
+        signal.raise_signal(signal.{name})
+
+def execute(arguments):
+    Unlucky()
+    time.sleep(20)
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+raise SystemExit(Command("waiting", "", lambda parser: None, execute).main([]))
+"""
+    ended = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert (ended.returncode, ended.stderr) == (status, "Stopped. The same command takes the work up again.\n")

@@ -5,7 +5,6 @@ import errno
 import os
 import re
 import shlex
-import signal
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -17,16 +16,9 @@ from pipeline.runtime.console import say
 from pipeline.runtime.errors import RESUMABLE, StageFailedError
 from pipeline.runtime.home import require_no_password
 from pipeline.runtime.outages import PATIENCE, WAIT_MINUTES
+from pipeline.runtime.stopping import Terminated, stoppable
 
 BAD_INPUT, FAILED, INTERRUPTED, TERMINATED = 2, 1, 130, 143
-
-
-class _Terminated(KeyboardInterrupt):
-    """Schedulers send SIGTERM before they take a node away."""
-
-
-def _terminate(*_: object) -> NoReturn:
-    raise _Terminated
 
 
 def _minutes(text: str) -> float:
@@ -72,13 +64,13 @@ class Command:
         add("--home", help="folder or URL for stores, models and reports (GENICON_HOME, or ./genicon_home)")
         waiting = f"minutes to wait for nodes, or for a server that stops answering (default: {WAIT_MINUTES:g})"
         add("--wait", type=_minutes, default=WAIT_MINUTES, metavar="M", help=waiting)
-        on_termination = signal.signal(signal.SIGTERM, _terminate)
         try:
             arguments = parser.parse_args(argv)
             PATIENCE.minutes = arguments.wait
-            if (address := os.environ.get("RAY_ADDRESS", "")).startswith(("http://", "https://")):
-                return _submit(address, shlex.join(["python", "-m", self.module, *argv]), os.environ)
-            self.execute(arguments)
+            with stoppable():
+                if (address := os.environ.get("RAY_ADDRESS", "")).startswith(("http://", "https://")):
+                    return _submit(address, shlex.join(["python", "-m", self.module, *argv]), os.environ)
+                self.execute(arguments)
         except InputError as error:
             say(f"error: {error}")
             return BAD_INPUT
@@ -87,9 +79,7 @@ class Command:
             return FAILED
         except KeyboardInterrupt as stop:
             say(f"Stopped. {RESUMABLE}")
-            return TERMINATED if isinstance(stop, _Terminated) else INTERRUPTED
-        finally:
-            signal.signal(signal.SIGTERM, on_termination)
+            return TERMINATED if isinstance(stop, Terminated) else INTERRUPTED
         return 0
 
 
