@@ -64,8 +64,8 @@ def main() -> None:
                 rows.setdefault(label, []).append(varied)
     for label, asked in rows.items():
         findings = Findings()
-        for group in in_groups(asked, SAMPLES):
-            for posed, prediction in zip(group, predict(model, group, SAMPLES, 0), strict=True):
+        for group in in_groups(model.spec, asked, SAMPLES):
+            for posed, prediction in zip(group, predict(model, group, SAMPLES, 0, check=False), strict=True):
                 findings.add(posed, prediction)
         scores = findings.metrics()["scores"].items()
         figures = [f"{name} {row['relative_error']:.2%} off, 90% band {row['coverage_90']:.1%}" for name, row in scores]

@@ -178,13 +178,6 @@ class Codec(nn.Module):
         """A change to a function, in the user's units."""
         return features.flatten(-2) @ self.from_features
 
-    def at(
-        self, functions: Float64[Tensor, "*pairs grid"], points: Float64[Tensor, "point axis"]
-    ) -> Float64[Tensor, "*pairs point"]:
-        indices, weights = stencil(self.variable, points, self.nodes)
-        matrix = weights.new_zeros(len(points), len(self.mean)).scatter_add_(1, indices, weights)
-        return functions @ matrix.T
-
 
 def _solve_by_design(
     residuals: Float64[Tensor, "pair point"],

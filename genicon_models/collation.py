@@ -76,7 +76,7 @@ def _stack(observed: Sequence[Reading], prompts: int, variable: Variable, spread
     longest = max(1, *(len(reading.points) for reading in observed))
     values = np.zeros((len(observed), longest))
     for row, reading in zip(values, observed, strict=True):
-        row[: len(reading.values)] = reading.values
+        row[: len(reading.values)] = variable.scaled(reading.values)
     steps = rounding_steps(values, spread) if variable.axes else np.zeros(len(values))
     designs: dict[tuple[bytes, int, float], int] = {}
     design = [

@@ -30,8 +30,8 @@ class Components:
 
     @staticmethod
     def of(variable: Variable, sample: Float[Tensor, "function grid"]) -> "Components":
-        """NaN marks a point that was not observed."""
-        sample = sample.double()
+        """From a `sample` in the user's units, to the network's. NaN marks a point that was not observed."""
+        sample = torch.from_numpy(variable.scaled(sample.double().numpy()))
         level = sample.nanmean()
         mean = level.expand(variable.size) if variable.periodic else sample.nanmean(dim=0).nan_to_num(float(level))
         centred, noise = sample - mean, torch.zeros(variable.size, dtype=torch.float64)

@@ -50,9 +50,7 @@ class Episode:
 
     def measured(self, name: str, generated: Generated) -> Float[Tensor, "prompt question sample grid"]:
         """The samples' changes to their baseline, with the noise that measuring would add."""
-        if generated.scatter is None:
-            return generated.change
-        return generated.change + generated.scatter * self.point_noise[name]
+        return generated.measured(self.point_noise.get(name, 0.0))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,6 +62,7 @@ class Episodes:
     prompts_per_lane: int
     questions: int
     samples: int
+    most_demos: int | None = None  # where the data have too few pairs for the model's own number
 
     def at(self, step: int, lanes: Sequence[int]) -> Episode:
         """The share of this step's global batch that lies in `lanes`."""
@@ -78,7 +77,8 @@ class Episodes:
         readings, answers = {}, {}
         for name, variable in self.spec.variables.items():
             seen, steps = map(torch.from_numpy, tables[variable.shape])
-            values, design = _joined([lane[name] for lane in pairs]), _joined([lane[name] for lane in designs])
+            values = _joined([variable.scaled(lane[name]) for lane in pairs])
+            design = _joined([lane[name] for lane in designs])
             if name in self.spec.predicted:
                 # A noisy point that is given would be its own answer, where a new measurement is meant.
                 given = seen[design[:, demos:]] & variable.noisy
@@ -90,7 +90,7 @@ class Episodes:
 
     def _count_demos(self, random: np.random.Generator) -> int:
         """One count for the whole step, so that no work goes into padding."""
-        most = self.spec.architecture.max_demos
+        most = self.spec.architecture.max_demos if self.most_demos is None else self.most_demos
         return 0 if most == 0 or random.random() < WITHOUT_DEMOS else min(most, int(random.integers(1, most + 2)))
 
     def _lane(

@@ -10,13 +10,14 @@ from typing import Any
 
 import safetensors.torch
 
+from genicon_models.calibration import Calibration
 from genicon_models.errors import InputError
 from genicon_models.model import OperatorModel
 from genicon_models.networks.building import build_model
 from genicon_models.shipped import DESCRIPTION
 from genicon_models.spec import ModelSpec
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 WEIGHTS = "model.safetensors"
 # What reading damaged files may raise.
 DAMAGE = (FileNotFoundError, KeyError, RuntimeError, TypeError, ValueError, safetensors.SafetensorError)
@@ -30,6 +31,7 @@ def pack_model(model: OperatorModel, card: Mapping[str, Any]) -> dict[str, bytes
         "weights_sha256": sha256(weights).hexdigest(),
         "card": card,
         "spec": asdict(model.spec),
+        "calibration": asdict(model.calibration),
     }
     return {WEIGHTS: weights, DESCRIPTION: json.dumps(description, indent=1).encode()}
 
@@ -45,6 +47,7 @@ def unpack_model(files: Mapping[str, bytes]) -> tuple[OperatorModel, dict[str, A
         _migrate_format_1(description["spec"])
     model = build_model(ModelSpec.from_json(description["spec"]))
     model.load_state_dict(safetensors.torch.load(files[WEIGHTS]))
+    model.calibration = Calibration(**description.get("calibration", {}))
     return model, description["card"]
 
 

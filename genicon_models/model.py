@@ -9,9 +9,10 @@ from jaxtyping import Float, Float64
 from torch import Tensor, nn
 
 from genicon_models.batch import Batch
+from genicon_models.calibration import Calibration
 from genicon_models.codec import Codec, Encoding
 from genicon_models.components import Components
-from genicon_models.spec import ModelSpec
+from genicon_models.spec import LARGEST_LOG, ModelSpec, Variable
 
 NEGLIGIBLE_DOUBT = 1e-3
 # Where the relative part of point noise starts from, before training.
@@ -43,17 +44,32 @@ class Drawn:
 
 @dataclass(frozen=True)
 class Generated:
-    """`scatter` is the standard deviation that measuring adds at each point, for a noisy variable."""
+    """`scatter` is the standard deviation that measuring adds at each point, in the user's units."""
 
+    variable: Variable
     baseline: Float64[Tensor, "prompt question grid"]
     change: Float[Tensor, "prompt question sample grid"]
     scatter: Float[Tensor, "prompt question sample grid"] | None
+
+    def measured(self, normals: Tensor | float) -> Float[Tensor, "prompt question sample grid"]:
+        """The changes to the baseline, with the noise that measuring would add."""
+        if self.scatter is None:
+            return self.change
+        if not (unit := self.variable.log_above):
+            return self.change + self.scatter * normals
+        baseline = self.baseline[:, :, None].float()
+        values = _unscaled(baseline + self.change, unit) + self.scatter * normals
+        return (self.variable.bounded(values) / unit).asinh() - baseline
+
+
+def _unscaled(values: Float[Tensor, "*values"], unit: float) -> Float[Tensor, "*values"]:
+    return unit * values.clamp(-LARGEST_LOG, LARGEST_LOG).sinh()
 
 
 class OperatorModel[Summary](nn.Module, ABC):
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__()
-        self.spec = spec
+        self.spec, self.calibration = spec, Calibration()
         # Registered by position, because a user's name for a variable may be one that torch reserves.
         self.codecs = {
             name: Codec(variable, spec.ranks[name], spec.architecture) for name, variable in spec.variables.items()
@@ -128,9 +144,13 @@ class OperatorModel[Summary](nn.Module, ABC):
                     change = change + (shift * (context.batch.task == index)[..., None])[..., None]
             if name in self.spec.scattered:
                 additive, relative = drawn.noise_sizes.clamp(-12, 6).exp().split(1, dim=-1)
-                size = FIRST_RELATIVE_NOISE * (baseline[:, :, None].float() + change.detach())
-                scatter = torch.hypot(additive * self.codecs[name].noise.float(), relative * size)
-            functions[name] = Generated(baseline, change, scatter)
+                size, floor = baseline[:, :, None].float() + change.detach(), self.codecs[name].noise.float()
+                if unit := self.spec.variables[name].log_above:
+                    # Noise on the logarithm would have wild tails, once its own size is in doubt.
+                    size = _unscaled(size, unit)
+                    floor = FIRST_RELATIVE_NOISE * (size.abs().amax(dim=-1, keepdim=True) + unit)
+                scatter = torch.hypot(additive * floor, relative * FIRST_RELATIVE_NOISE * size)
+            functions[name] = Generated(self.spec.variables[name], baseline, change, scatter)
         return functions
 
     def _shift_to_mean(

@@ -30,9 +30,10 @@ def shared_noise(samples: int, width: int, seed: int) -> Float[Tensor, "sample n
     return _sobol_normals(samples, width, seed)[np.random.default_rng(seed).permutation(samples)]
 
 
-def point_noise(samples: int, points: Points, seed: int, key: tuple[int, ...]) -> Float64[Tensor, "sample point"]:
+def point_noise(samples: int, points: Points, key: tuple[int, ...]) -> Float64[np.ndarray, "sample point"]:
     """Standard normal, and stratified over the samples. It is dealt out by position, not by the order of asking."""
-    strata = torch.special.ndtri((torch.arange(samples, dtype=torch.float64) + 0.5) / samples)
-    strata = strata / strata.square().mean().sqrt().clamp_min(1e-9)
-    dealt = np.random.default_rng([seed, *key]).permuted(np.tile(strata.numpy(), (len(points), 1)), axis=1)
-    return torch.from_numpy(dealt[np.lexsort(points.T).argsort()].T)
+    random = np.random.default_rng(key)
+    strata = random.permuted(np.tile(np.arange(samples), (len(points), 1)), axis=1)
+    # Anywhere in its stratum: midpoints would cut off the tails, which decide the extremes of a long curve.
+    uniform = (strata + random.uniform(1e-9, 1 - 1e-9, strata.shape)) / samples
+    return torch.special.ndtri(torch.from_numpy(uniform)).numpy()[np.lexsort(points.T).argsort()].T

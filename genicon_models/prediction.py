@@ -1,7 +1,7 @@
 """The answer to one question."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -9,7 +9,12 @@ from jaxtyping import Bool, Float64
 
 from genicon_models.errors import InputError, suggest
 from genicon_models.mode import mode_weights
-from genicon_models.spec import Points
+from genicon_models.observables import Observable, check_observable, observe
+from genicon_models.solution import Solution
+from genicon_models.spec import Points, Task
+
+# Of a standard deviation, for a side on which most samples are equal, as at a bound.
+LEAST_REACH = 0.5
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,9 @@ class Prediction:
     noise_free: Float64[np.ndarray, "sample cell"] | None = None
     # What this was cut from. The mode is that of all variables together.
     whole: "Prediction | None" = field(default=None, repr=False)
+    # Each variable of the task as whole functions, and the task; for observables.
+    solutions: dict[str, Solution] = field(default_factory=dict, repr=False)
+    task: Task | None = field(default=None, repr=False)
 
     @property
     def points(self) -> dict[str, Float64[np.ndarray, "..."]]:
@@ -35,7 +43,7 @@ class Prediction:
 
     @property
     def trusted(self) -> bool:
-        """False where the prompt is unlike the training data; `reason` says how."""
+        """False where the prompt is unlike the training data, or the model cannot explain it; `reason` says how."""
         return not self.reason
 
     @cached_property
@@ -76,6 +84,26 @@ class Prediction:
         beyond = (levels * last - below)[..., None]
         return self.ordered[below] * (1 - beyond) + self.ordered[below + 1] * beyond
 
+    def curve_band(self, level: float | Sequence[float] | np.ndarray = 0.9) -> Float64[np.ndarray, "2 *level cell"]:
+        """The lower and upper edge of a band that holds the whole answer at once, with this chance."""
+        median, low, high = self.quantile([0.5, 0.1, 0.9])
+        offsets = self.samples - median
+        # Each side is measured in its own reach, so that a skewed answer has a skewed band.
+        least = LEAST_REACH * self.std + 1e-12 * np.abs(median) + 1e-300
+        down, up = np.maximum(median - low, least), np.maximum(high - median, least)
+        farthest = Prediction(np.maximum(offsets / up, -offsets / down).max(axis=1, keepdims=True), {}).quantile(level)
+        edges, start = np.stack([median - farthest * down, median + farthest * up]), 0
+        for name, points in self.at.items() if self.solutions else ():
+            cells = edges[..., start : (start := start + len(points))]
+            cells[:] = self.solutions[name].variable.bounded(cells)
+        return edges
+
+    def observe(self, expression: str) -> Observable:
+        """The distribution of one number of the solution, such as "max(u)", or the chance of "max(u) > 85"."""
+        variables = {name: solution.variable for name, solution in self.solutions.items()}
+        check_observable(expression, variables, [self.task] if self.task else [], len(self.samples) > 1)
+        return observe(expression, self.solutions)
+
     @cached_property
     def ordered(self) -> Float64[np.ndarray, "sample cell"]:
         return np.sort(np.ascontiguousarray(self.samples.T)).T
@@ -90,4 +118,4 @@ class Prediction:
 
     def cut(self, cells: slice | Bool[np.ndarray, " cell"], at: dict[str, Points]) -> "Prediction":
         noise_free = None if self.noise_free is None else self.noise_free[:, cells]
-        return Prediction(self.samples[:, cells], at, self.reason, noise_free, self.whole or self)
+        return replace(self, samples=self.samples[:, cells], at=at, noise_free=noise_free, whole=self.whole or self)

@@ -5,17 +5,16 @@ from typing import Any
 
 import numpy as np
 import torch
-from jaxtyping import Float, Float64
-from torch import Tensor
 
-from genicon_models.collation import SAMPLE_BUDGET, Asked, Part, batches, collate
+from genicon_models.collation import SAMPLE_BUDGET, Part, batches, collate
 from genicon_models.errors import InputError
 from genicon_models.limits import MAX_SAMPLES
 from genicon_models.model import OperatorModel
-from genicon_models.noise import point_noise, question_noise
+from genicon_models.noise import question_noise
 from genicon_models.prediction import Prediction
 from genicon_models.prompts import Prompt, Question, as_pair, as_points, check_demo, choose_task
-from genicon_models.spec import Points
+from genicon_models.solution import Solution
+from genicon_models.spec import Points, Task
 from genicon_models.trust import reasons_to_doubt
 from genicon_models.unrounding import rounding_effects
 
@@ -26,6 +25,10 @@ class Predictor:
     def __init__(self, model: OperatorModel, card: Mapping[str, Any]) -> None:
         self.model, self.spec, self.card = model, model.spec, card
 
+    @property
+    def units(self) -> dict[str, str]:
+        return self.card.get("config", {}).get("units", {})
+
     def sample(
         self,
         demos: Sequence[Mapping[str, Any]],
@@ -35,10 +38,12 @@ class Predictor:
         samples: int = DEFAULT_SAMPLES,
         seed: int = 0,
         task: str | None = None,
+        noise_free: bool = False,
     ) -> Prediction:
         """Answer one question, at the points `at` or else on the training grid.
 
-        A demo or a question maps each variable's name to (points, values), or to a scalar.
+        A demo or a question maps each variable's name to (points, values), or to a number. The answer is the
+        next measurement, or with `noise_free` the solution without the noise of each point.
         """
         if not all(isinstance(pair, Mapping) for pair in [*demos, question]):
             raise InputError("Give the demos as a list of dicts, even if there is one, and the question as a dict.")
@@ -51,28 +56,35 @@ class Predictor:
             name: as_points(self.spec, name, self.spec.variables[name].grid if at is None else at)
             for name in self.spec.tasks[task].qoi
         }
-        return self.answer([Prompt(pairs, [Question(given, task, points)])], samples, seed)[0][0]
+        return self.answer([Prompt(pairs, [Question(given, task, points)])], samples, seed, noise_free)[0][0]
 
     def sample_count(self, wanted: int) -> int:
         if not 1 <= wanted <= MAX_SAMPLES:
             raise InputError(f"Ask for 1 to {MAX_SAMPLES:,} samples, not {wanted:,}.")
         return wanted if self.spec.architecture.generative else 1
 
-    def answer(self, prompts: Sequence[Prompt], samples: int, seed: int) -> list[list[Prediction]]:
-        """A prediction for each question of each prompt. Sample i of one prompt's questions shares an operator."""
+    def answer(
+        self, prompts: Sequence[Prompt], samples: int, seed: int, noise_free: bool = False, check: bool = True
+    ) -> list[list[Prediction]]:
+        """A prediction for each question of each prompt. Sample i of one prompt's questions shares an operator.
+
+        Without the `check`, which takes longer than a few samples do, every answer claims to be trusted.
+        """
         samples = self.sample_count(samples)
         if not 0 <= seed < 2**63:
             raise InputError(f"The seed is a whole number from 0 to 2^63 - 1, not {seed}.")
         found: dict[tuple[int, int], Prediction] = {}
         for parts in batches(self.spec, prompts, samples):
-            found |= self._answer_batch(parts, samples, seed)
+            found |= self._answer_batch(parts, samples, seed, noise_free, check)
         return [
             [found[index, position] for position in range(len(prompt.questions))]
             for index, prompt in enumerate(prompts)
         ]
 
     @torch.inference_mode()
-    def _answer_batch(self, parts: Sequence[Part], samples: int, seed: int) -> dict[tuple[int, int], Prediction]:
+    def _answer_batch(
+        self, parts: Sequence[Part], samples: int, seed: int, noise_free: bool, check: bool
+    ) -> dict[tuple[int, int], Prediction]:
         model = self.model
         context = model.read(collate(self.spec, model.spreads, parts).to(model.device))
         width = self.spec.noise_width
@@ -92,36 +104,32 @@ class Predictor:
             name: torch.cat([piece for some in slices if (piece := some[name].scatter) is not None], dim=2)
             for name in self.spec.scattered
         }
+        wholes = {name: each.cpu().numpy() for name, each in functions.items()}
+        sizes = {name: each.cpu().numpy() for name, each in scatters.items() if not noise_free}
+        completed = {
+            name: codec.complete(context.encodings[name].coefficients[:, context.batch.demos :]).cpu().numpy()
+            for name, codec in model.codecs.items()
+        }
+        reasons = reasons_to_doubt(model, context) if check else [[""] * len(part.asked) for part in parts]
         found = {}
-        for row, (part, reasons) in enumerate(zip(parts, reasons_to_doubt(model, context), strict=True)):
+        for row, part in enumerate(parts):
             for column, asked in enumerate(part.asked):
-                own, scatter = ({name: each[row, column] for name, each in of.items()} for of in (functions, scatters))
-                found[asked.place] = self._prediction(asked, own, scatter, seed, reasons[column])
+                question, solutions = asked.question, {}
+                for index, name in enumerate((task := self.spec.tasks[question.task]).variables):
+                    codec, is_qoi = model.codecs[name], name in task.qoi
+                    solutions[name] = Solution(
+                        variable=codec.variable,
+                        nodes=codec.nodes,
+                        functions=wholes[name][row, column] if is_qoi else completed[name][row, column, None],
+                        scatter=sizes[name][row, column] if is_qoi and name in sizes else None,
+                        noise_key=(seed, *asked.key, 1 + index),
+                        measured=None if noise_free and codec.variable.noisy else question.given.get(name),
+                    ).widened(model.calibration.widening_of(question.task, name, len(part.demos)))
+                found[asked.place] = _read_off(solutions, task, question.at, reasons[row][column])
         return found
 
-    def _prediction(
-        self,
-        asked: Asked,
-        functions: Mapping[str, Float64[Tensor, "sample _"]],
-        scatters: Mapping[str, Float[Tensor, "sample _"]],
-        seed: int,
-        reason: str,
-    ) -> Prediction:
-        at = asked.question.at
-        cells = {name: self._at(name, functions[name], points).cpu() for name, points in at.items()}
-        smooth = torch.cat(list(cells.values()), dim=1).numpy()
-        if not scatters.keys() & at.keys():
-            return Prediction(smooth, at, reason)
-        # Added after interpolating, which would average the noise of neighbouring grid points.
-        for index, name in enumerate(self.spec.scattered):
-            if name in at:
-                normals = point_noise(len(smooth), at[name], seed, (*asked.key, 1 + index))
-                cells[name] = cells[name] + self._at(name, scatters[name].double(), at[name]).cpu() * normals
-        return Prediction(torch.cat(list(cells.values()), dim=1).numpy(), at, reason, smooth)
 
-    def _at(
-        self, name: str, functions: Float64[Tensor, "sample grid"], points: Points
-    ) -> Float64[Tensor, "sample point"]:
-        if np.array_equal(points, self.spec.variables[name].grid):
-            return functions
-        return self.model.codecs[name].at(functions, functions.new_tensor(points))
+def _read_off(solutions: dict[str, Solution], task: Task, at: dict[str, Points], reason: str) -> Prediction:
+    measured, smooth = zip(*(solutions[name].at(points) for name, points in at.items()), strict=True)
+    noise_free = np.hstack(smooth) if any(solutions[name].scatter is not None for name in at) else None
+    return Prediction(np.hstack(measured), at, reason, noise_free, solutions=solutions, task=task)

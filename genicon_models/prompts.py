@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -67,13 +68,15 @@ def as_points(spec: ModelSpec, name: str, given: Any) -> Points:
 
 
 def as_pair(spec: ModelSpec, given: Mapping[str, Any]) -> Pair:
-    """From {name: (points, values), or a scalar}. A value of NaN was not observed."""
+    """From {name: (points, values), or a number}. A value of NaN was not observed."""
     pair = {}
     for name, observed in given.items():
         if name not in spec.variables:
             raise InputError(f"the model has no variable '{name}'. {suggest(name, spec.variables)}")
         if not (coordinates := spec.variables[name].coordinates):
             observed = (None, observed)
+        elif isinstance(observed, Real):
+            observed = (grid := spec.variables[name].grid, np.full(len(grid), observed))
         if not isinstance(observed, tuple | list) or len(observed) != 2:
             raise InputError(f"{name} is a function: give it as (points, values).")
         where, values = observed[0], np.atleast_1d(_numbers(name, observed[1]))

@@ -1,6 +1,7 @@
 """Everything needed to rebuild a model but its weights."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
@@ -19,6 +20,8 @@ PAIR_NOISE = 8
 PATCH_NOISE = 4
 # With a token for each point, η is instead this many tokens of this many numbers.
 NOISE_TOKENS = (8, 32)
+# Keeps the answer to an absurd prompt finite.
+LARGEST_LOG = 40
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,6 +52,20 @@ class Variable:
 
     axes: tuple[Axis, ...] = ()
     noisy: bool = False
+    # No sample lies outside these.
+    bounds: tuple[float | None, float | None] = (None, None)
+    # If set, the network sees the logarithm of values well above this, and smaller ones as they are.
+    log_above: float | None = None
+
+    def scaled(self, values: np.ndarray) -> np.ndarray:
+        """From the user's units to the network's."""
+        return np.arcsinh(values / self.log_above) if self.log_above else values
+
+    def unscaled(self, values: np.ndarray) -> np.ndarray:
+        return self.log_above * np.sinh(values.clip(-LARGEST_LOG, LARGEST_LOG)) if self.log_above else values
+
+    def bounded(self, values: Any) -> Any:
+        return values if self.bounds == (None, None) else values.clip(*self.bounds)
 
     @property
     def coordinates(self) -> tuple[str, ...]:
@@ -71,7 +88,7 @@ class Variable:
         return lattice([np.array(axis.grid) for axis in self.axes])
 
 
-def lattice(axes: list[Float64[np.ndarray, " _"]]) -> Points:
+def lattice(axes: Sequence[Float64[np.ndarray, " _"] | Sequence[float]]) -> Points:
     """Every combination of positions, with the last coordinate varying fastest."""
     if not axes:
         return np.zeros((1, 0))
@@ -151,7 +168,7 @@ class ModelSpec:
             return {key: tuple(value) if isinstance(value, list) else value for key, value in fields.items()}
 
         def variable(fields: dict[str, Any]) -> Variable:
-            return Variable(axes=tuple(Axis(**tupled(axis)) for axis in fields["axes"]), noisy=fields["noisy"])
+            return Variable(**tupled(fields | {"axes": [Axis(**tupled(axis)) for axis in fields["axes"]]}))
 
         return cls(
             variables={name: variable(fields) for name, fields in saved["variables"].items()},

@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+from dataclasses import replace
 
 from genicon_models.errors import InputError
 from pipeline.config.loading import report_settings
@@ -18,6 +19,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     source.add_argument("--prompts", metavar="TABLE", help="a CSV, Excel or Parquet table of demos and questions")
     source.add_argument("--data", metavar="STORE", help="ask about its held-out operators (default: the model's store)")
     add("--task", metavar="NAME", help="which of the model's tasks to answer")
+    add("--columns", action="append", default=[], metavar="Time=t,Subject=pair", help="the table's names for ours")
+    add("--given", action="append", default=[], metavar="ambient=21", help="a value that all the table's pairs share")
+    add(
+        "--leave-one-out", action="store_true", help="score the model on the table's complete pairs, each from the rest"
+    )
+    add("--noise-free", action="store_true", default=None, help="predict the solution, and not its next measurement")
     add("--at", action="append", default=[], metavar="x=0:1:0.1", help="answer a table's questions at these points")
     add("--exceed", action="append", default=[], metavar="'max(u)>85'", help="a chance or a quantity to work out")
     add("--operators", type=at_least(1), metavar="N", help="at most this many held-out operators (default: 1000)")
@@ -28,10 +35,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> None:
-    home, changes = (Home.resolve(arguments.home), overrides(arguments, "report", "operators", "samples", "seed"))
+    home, changes = (
+        Home.resolve(arguments.home),
+        overrides(arguments, "report", "operators", "samples", "seed", "noise_free"),
+    )
     report_settings({}, changes)
-    if arguments.at and not arguments.prompts:
-        raise InputError("--at moves the questions of a table. Give --prompts too.")
+    for option in ("at", "noise_free", "columns", "given", "leave_one_out"):
+        flag = f"--{option.replace('_', '-')}"
+        if getattr(arguments, option) and not arguments.prompts:
+            raise InputError(f"{flag} is about a table. Give --prompts too.")
+        if getattr(arguments, option) and option in ("at", "noise_free") and arguments.leave_one_out:
+            raise InputError(f"--leave-one-out predicts the table's own measurements, so it takes no {flag}.")
 
     out = arguments.out and lasting(arguments.out)
     if not out:
@@ -44,12 +58,12 @@ def execute(arguments: argparse.Namespace) -> None:
 
     from pipeline.sampling.jobs import Options
     from pipeline.stages.sampling import from_store, from_table, own_store, sample
+    from pipeline.tables.layouts import Layout
 
-    options = Options(
-        samples=settings.samples, seed=settings.seed, keep_samples=arguments.keep_samples, exceed=arguments.exceed
-    )
+    options = replace(Options.of(settings), keep_samples=arguments.keep_samples, exceed=arguments.exceed)
     if arguments.prompts:
-        assignment = from_table(model, arguments.prompts, arguments.task, arguments.at, options)
+        layout = Layout.of(model.predictor, arguments.task, arguments.columns, arguments.given)
+        assignment = from_table(model, arguments.prompts, layout, arguments.at, arguments.leave_one_out, options)
     else:
         data = arguments.data or own_store(model, home, settings.operators, arguments.workers)
         assignment = from_store(model, data, arguments.task, settings.operators, options)

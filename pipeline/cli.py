@@ -7,7 +7,7 @@ import sys
 import textwrap
 
 from genicon_models.shipped import DESCRIPTION, PREFIX, shipped_models
-from pipeline import batch_sample, reproduce, run, simulate, train
+from pipeline import batch_sample, calibrate, import_data, reproduce, run, simulate, template, train
 from pipeline.config.loading import load_experiment, shipped_configs
 from pipeline.config.schema import schema_text
 from pipeline.runtime.console import say
@@ -17,6 +17,9 @@ COMMANDS = {
     "simulate": simulate.COMMAND,
     "train": train.COMMAND,
     "batch-sample": batch_sample.COMMAND,
+    "template": template.COMMAND,
+    "import": import_data.COMMAND,
+    "calibrate": calibrate.COMMAND,
     "reproduce": reproduce.COMMAND,
 }
 

@@ -2,7 +2,9 @@
 
 import argparse
 import sys
+from dataclasses import replace
 
+from genicon_models.errors import InputError
 from pipeline.config.loading import build_experiment, load_experiment
 from pipeline.runtime.commands import Command, at_least, overrides
 from pipeline.runtime.console import say
@@ -28,6 +30,7 @@ def add_device_argument(parser: argparse.ArgumentParser) -> None:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("conf", nargs="?", metavar="CONF", help="a YAML file or a shipped name (default: the store's)")
     parser.add_argument("--data", action="append", default=[], metavar="STORE", help="default: CONF's, or the newest")
+    parser.add_argument("--from", dest="start", metavar="MODEL", help="fine-tune this model, on its own tasks")
     add_training_arguments(parser)
 
 
@@ -40,6 +43,15 @@ def execute(arguments: argparse.Namespace) -> None:
     stores = find_stores(home, arguments.data, experiment, arguments.conf)
     experiment = experiment or build_experiment(stores[0].experiment.settings(), changes, stores[0].location)
     lesson = Lesson.of(experiment, stores, arguments.task, arguments.name)
+    if arguments.start:
+        from pipeline.registry.models import find_model
+        from pipeline.stages.fine_tuning import start_from
+
+        found = find_model(arguments.start, home)
+        fixed = {f"train.{key}" for key in ("model", "network", "width", "depth", "patches", "exact_demos")}
+        if clashing := sorted(fixed & changes.keys()):
+            raise InputError(f"--from keeps the model's own network, so {clashing[0]} cannot be set.")
+        lesson = replace(lesson, tasks=list(found.predictor.spec.tasks), start=start_from(found, lesson))
 
     from pipeline.stages.training import train
 

@@ -53,6 +53,11 @@ def rig_store(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def drug_store(tmp_path_factory):
+    return _store(tmp_path_factory, "pharmacokinetics", operators=400)
+
+
+@pytest.fixture(scope="session")
 def poisson_model(poisson_store, tmp_path_factory):
     """Trained once, even where several processes share the tests."""
     base = tmp_path_factory.getbasetemp()

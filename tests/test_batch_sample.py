@@ -36,7 +36,7 @@ def test_held_out_operators_give_every_file(run, poisson_model, poisson_store):
     assert {path.name for path in out.iterdir()} == set(output.FILES)
     summary, samples = pd.read_parquet(out / "summary.parquet"), xarray.open_zarr(out / "samples.zarr")
     catalogue = pd.read_parquet(f"{poisson_store.location}/catalogue.parquet")
-    assert list(summary) == [*COLUMNS, "truth", "mode"]
+    assert list(summary) == [*COLUMNS, "truth", "mode", "curve_low", "curve_high"]
     assert samples["prompt"].values.astype(int).tolist() == catalogue.query("split == 'test'")["operator"].tolist()
     assert dict(samples["u"].sizes) == {"question": 200, "sample": 64, "point": 101}
     np.testing.assert_allclose(samples["u"].mean("sample").values.ravel(), summary["mean"], atol=1e-5)
@@ -68,7 +68,7 @@ def test_a_table_gives_the_python_apis_answer_in_any_grouping(run, poisson_model
     )
     direct = poisson_model.sample(demos, last, at=last["k"][0], seed=3)
     samples = xarray.open_zarr(out / "samples.zarr")["u"].values
-    assert list(whole) == [*COLUMNS, "mode"]
+    assert list(whole) == [*COLUMNS, "mode", "curve_low", "curve_high"]
     np.testing.assert_allclose(samples[-1, :, :9], direct.samples, atol=1e-5)
     assert np.isnan(samples[-1, :, 9:]).all()
 

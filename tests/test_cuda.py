@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 import torch
 
+from benchmarks.trust import fresh_prompts, in_units
 from genicon_models import load
 from genicon_models.folder import pack_model, unpack_model
 from genicon_models.predictor import Predictor
+from pipeline.tables.summary import predict
 from pipeline.training import loop
 from pipeline.training.loop import Rank
 from tests.helpers import flat, make_job, process_group, stored_pairs, train_here
@@ -21,6 +23,7 @@ CASES = {
     "compact": ("poisson_store", {}),
     "patches": ("shock_store", {}),
     "gaps": ("rig_store", {}),
+    "logarithmic": ("drug_store", {}),
     "least_squares": ("poisson_store", {"network": "least_squares"}),
     "exact_demos": ("poisson_store", {"network": "least_squares", "exact_demos": True}),
     "compact_kl": ("poisson_store", {"objective": "kl"}),
@@ -76,9 +79,15 @@ def test_samples_agree(case):
             expected, found = (
                 each.sample(demos[:count], question, samples=8, task=name) for each in (Predictor(model, {}), on_gpu)
             )
+            assert found.reason == expected.reason
             for variable in task.qoi:
                 tolerance = 1e-3 * model.spreads[variable]
-                np.testing.assert_allclose(found[variable].samples, expected[variable].samples, atol=tolerance)
+                np.testing.assert_allclose(
+                    found[variable].samples,
+                    expected[variable].samples,
+                    2e-3 * bool(model.spec.variables[variable].log_above),
+                    tolerance,
+                )
 
 
 def test_a_precise_model_keeps_its_digits_between_grid_points():
@@ -92,3 +101,13 @@ def test_a_precise_model_keeps_its_digits_between_grid_points():
         load("pretrained:ode_forward", device).sample(pairs, question, at)["u"].samples for device in ("cpu", "cuda")
     )
     np.testing.assert_allclose(found, expected, atol=2e-5)
+
+
+@pytest.mark.parametrize("name", ["thermal", "pharmacokinetics"])
+def test_the_trust_check_agrees(name):
+    models = [load(f"pretrained:{name}", device) for device in ("cpu", "cuda")]
+    usual = fresh_prompts(models[0], 40, 0, {})
+    posed = usual + in_units(usual, dict.fromkeys(models[0].spec.predicted, lambda value: 1000 * value))
+    expected, found = ([one.trusted for one in predict(model, posed, 8, 0)] for model in models)
+    assert found == expected
+    assert sum(found[:40]) > 36 > 4 > sum(found[40:])

@@ -5,8 +5,8 @@ import pytest
 from numba import njit
 
 from genicon_models import InputError
-from pipeline.config.expressions import POINTWISE, parse
-from pipeline.equations.evaluation import evaluate
+from genicon_models.expressions.evaluation import evaluate
+from genicon_models.expressions.parsing import POINTWISE, parse
 from pipeline.equations.kernels import elementary
 from pipeline.equations.kernels.options import FAST
 from tests.equations import axis, solved

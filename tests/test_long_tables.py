@@ -7,6 +7,7 @@ import pytest
 from genicon_models import InputError, load
 from pipeline.tables import files
 from pipeline.tables.blocks import in_blocks
+from pipeline.tables.naming import Naming
 from pipeline.tables.prompts import column_names, pose_questions
 from tests.helpers import poisson_table
 
@@ -36,7 +37,7 @@ def pose(monkeypatch):
     def from_file(path, piece_rows=10**6, limit=10**9):
         for name, value in {"PIECE_ROWS": piece_rows, "PIECE_BYTES": 40 * piece_rows, "MAX_BYTES": limit}.items():
             monkeypatch.setattr(files, name, value)
-        return in_blocks(path, "it", column_names(spec), use)
+        return in_blocks(path, "it", Naming.of(column_names(spec)), use)
 
     return from_file
 

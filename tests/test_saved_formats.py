@@ -21,6 +21,7 @@ EXAMPLES = [
     *(f"format_1/{name}" for name in ("rig", "ring")),
     *(f"format_2/{name}" for name in ("rig", "ring", "plane")),
     *(f"format_3/{name}" for name in ("equations", "contest", "decoder", "encoder")),
+    "format_4/drug",
 ]
 
 

@@ -1,21 +1,19 @@
 from collections import Counter
-from functools import reduce
+from functools import cache, reduce
 from operator import add
 
 import numpy as np
 import pytest
 from scipy import stats
 
-from genicon_models import InputError
+from genicon_models.noise import point_noise
 from genicon_models.prediction import Prediction
-from genicon_models.prompts import Question, Reading
+from genicon_models.spec import Variable
 from pipeline.report.verdict import judge, judge_scores
+from pipeline.scoring.conformal import least_factor, needed_factors
 from pipeline.scoring.metrics import Scores
-from pipeline.scoring.observables import choose_observables, observe
-from pipeline.tables.prompts import Posed
 
 NORMAL = stats.norm.ppf((np.arange(200) + 0.5) / 200)[:, None]
-ASKED = Posed("p", "1", [], Question({}, "forward", {}))
 
 
 def figures(bias=0.0, width=1.0, questions=600):
@@ -54,39 +52,74 @@ def test_one_sample_has_an_error_and_no_spread():
     assert (single["crps"], single["spread"], single["coverage_90"], single["rank_histogram"]) == (2, None, None, None)
 
 
-def test_the_chance_of_passing_a_limit(poisson_model):
-    prediction = Prediction(NORMAL + np.array([0.0, 1.0]), {"u": np.array([[0.0], [1.0]])})
-    texts = choose_observables(["max(u) > 2", "mean(u*x)", "min(u) > 99"], poisson_model.spec, ["u"])
-    passing, moment, never = observe(poisson_model.spec, texts, [ASKED], [prediction]).to_pylist()
-    assert (passing["probability"], passing["mean"], passing["q95"]) == pytest.approx(
-        (stats.norm.sf(1), 1, 2.645), abs=0.025
-    )
-    assert (moment["probability"], moment["mean"], moment["std"]) == (
-        None,
-        pytest.approx(0.5),
-        pytest.approx(0.5, rel=0.01),
-    )
-    assert never["probability"] == 0 < never["monte_carlo_error"]
-
-
-@pytest.mark.parametrize("text", ["u > 1", "max(k) > 1", "1 > 0", "max(u", "max(u) > normal(0, 1)"])
-def test_an_observable_is_one_number_of_the_prediction(poisson_model, text):
-    with pytest.raises(InputError, match="--exceed"):
-        choose_observables([text], poisson_model.spec, ["u"])
-
-
-def test_an_undefined_quantity_is_not_counted_as_within_the_limit(poisson_model):
-    prediction = Prediction(NORMAL, {"u": np.zeros((1, 1))})
-    with pytest.raises(InputError, match="undefined for some samples"):
-        observe(poisson_model.spec, ["max(log(u)) > -1"], [ASKED], [prediction])
-
-
 def test_past_calibration_does_not_vouch_for_a_few_samples():
     tones = [judge({"scores": {}, "questions": 1}, Counter(), {"u": figures()}, samples).tone for samples in (4, 256)]
     assert tones == ["caution", "good"]
 
 
-def test_a_limit_that_a_half_finished_run_has_passed_is_certain(poisson_model):
-    begun = Posed("p", "1", [], Question({"u": Reading(np.zeros((1, 1)), np.array([9.0]))}, "forward", {}))
-    table = observe(poisson_model.spec, ["max(u) > 8"], [begun], [Prediction(NORMAL, {"u": np.ones((1, 1))})])
-    assert table["probability"].to_pylist() == [1]
+# A curve of four points whose errors are correlated, as those of a smooth function are.
+ROOT = np.linalg.cholesky(0.8 ** np.abs(np.arange(4)[:, None] - np.arange(4)))
+
+
+@cache
+def curve_figures(bias=0.0, width=1.0, mixing=True):
+    random, scores = np.random.default_rng(0), []
+    for size in np.tile([0.3, 1.5, 6], 300):
+        samples = bias + width * random.normal(size=(256, 4)) @ (ROOT.T if mixing else np.eye(4))
+        scores.append(Scores.of(Prediction(size * samples, {}), size * ROOT @ random.normal(size=4)))
+    return reduce(add, scores).figures()
+
+
+def test_exact_curves_pass_every_diagnostic():
+    exact = curve_figures()
+    first, second = np.random.default_rng(1).normal(size=(2, 200_000, 4)) @ ROOT.T
+    # Half the mean distance between two draws, for each root point, at the mean size.
+    assert exact["energy_score"] == pytest.approx(np.linalg.norm(first - second, axis=1).mean() / 2 / 2 * 2.6, rel=0.05)
+    assert list(exact["curve_coverage"].values()) == pytest.approx(list(map(float, exact["curve_coverage"])), abs=0.04)
+    assert exact["spread_over_error"] == pytest.approx(1, abs=0.06)
+    assert [row["spread"] for row in exact["spread_against_error"]] == pytest.approx([0.3, 1.5, 6], rel=0.02)
+    assert [row["rmse"] for row in exact["spread_against_error"]] == pytest.approx([0.3, 1.5, 6], rel=0.08)
+
+
+@pytest.mark.parametrize(("bias", "width"), [(1, 1), (0, 0.5), (0, 2)])
+def test_biased_narrow_and_wide_curves_fail_every_diagnostic(bias, width):
+    wrong, exact = curve_figures(bias, width), curve_figures()
+    assert min(wrong[score] / exact[score] for score in ("crps", "energy_score")) > 1.05
+    assert min(abs(wrong[share] - 0.9) for share in ("coverage_90", "curve_coverage_90")) > 0.07
+    assert abs(wrong["spread_over_error"] - 1) > 0.2
+    assert min(abs(row["spread"] / row["rmse"] - 1) for row in wrong["spread_against_error"]) > 0.2
+
+
+def test_only_whole_curves_show_a_wrong_correlation():
+    wrong, exact = curve_figures(mixing=False), curve_figures()
+    assert wrong["coverage_90"] == pytest.approx(0.9, abs=0.025)
+    assert wrong["curve_coverage"]["0.5"] > 0.6
+    assert wrong["energy_score"] > exact["energy_score"]
+
+
+def test_a_band_holds_a_long_curve_of_noisy_points():
+    samples, points = (
+        point_noise(256, np.arange(300.0)[:, None], (0,)),
+        np.random.default_rng(0).normal(size=(2000, 300)),
+    )
+    low, high = Prediction(samples, {}).curve_band(0.9)
+    assert ((low <= points) & (points <= high)).all(axis=1).mean() == pytest.approx(0.9, abs=0.05)
+
+
+@pytest.mark.parametrize("width", [0.4, 1, 2.5])
+def test_the_conformal_factor_undoes_a_wrong_width(width):
+    prediction, truths = (
+        Prediction(np.tile(7 + width * NORMAL, 4), {}),
+        np.random.default_rng(0).normal(7, size=(800, 4)),
+    )
+    factor = least_factor([needed_factors(prediction, truth, Variable()) for truth in truths])
+    assert factor * width == pytest.approx(1, abs=0.05)
+
+
+def test_conformal_bands_hold_on_average_from_few_operators():
+    prediction, random = Prediction(NORMAL, {}), np.random.default_rng(0)
+    factors = [
+        least_factor([needed_factors(prediction, truth, Variable()) for truth in random.normal(size=(24, 1))])
+        for _ in range(300)
+    ]
+    assert 0.9 <= np.mean(2 * stats.norm.cdf(np.array(factors) * prediction.quantile(0.95)) - 1) < 0.94

@@ -5,9 +5,9 @@ from typing import Annotated, Literal
 from pydantic import Field, PositiveFloat
 
 from genicon_models.errors import InputError, suggest
-from pipeline.config.expressions import names_in, parse
+from genicon_models.expressions.parsing import names_in, parse
+from genicon_models.expressions.scope import Coordinates, Scope
 from pipeline.config.grid import Grid
-from pipeline.config.scope import Coordinates, Scope
 from pipeline.config.sections import Expression, Name, Section, expression_or, omissible
 
 MAX_UNKNOWNS = 64
@@ -213,9 +213,32 @@ class PythonFunction(AnyEquation):
         return {result: tuple(coordinates) for result, coordinates in self.returns.items()}
 
 
+class Imported(AnyEquation):
+    """Data that `genicon import` put in a store. Nothing can be simulated from it."""
+
+    kind: Literal["imported"]
+    variables: dict[Name, list[str]] = Field(min_length=1, description="Each pair's, with their coordinates.")
+    parameters: list[Name] = Field(default=[], description="Numbers of each operator, which models never see.")
+    noisy: list[str] = Field(default=[], description="The variables that have noise at each point.")
+    digest: str = Field(description="Of the files, and of how they were read.")
+
+    def check(self, scope: Scope, grid: Grid) -> Solved:
+        for name, coordinates in self.variables.items():
+            if coordinates != [known for known in grid if known in coordinates]:
+                raise InputError(f"equation.variables.{name}: its axes must be in the order {', '.join(grid)}.")
+        for name in self.noisy:
+            if not self.variables.get(name):
+                raise InputError(f"equation.noisy: there is no function '{name}'. {suggest(name, self.variables)}")
+        if twice := self.variables.keys() & self.parameters:
+            raise InputError(f"equation.parameters: '{twice.pop()}' is a variable too. Rename that with --columns.")
+        return {name: tuple(along) for name, along in self.variables.items()} | dict.fromkeys(self.parameters, ())
+
+
 def _check_axis(key: str, name: str, grid: Grid, *, periodic: bool | None, points: int) -> None:
     if name not in grid:
         raise InputError(f"equation.{key}: the grid has no '{name}'. {suggest(name, grid)}")
+    if grid[name].listed:
+        raise InputError(f"grid.{name}: this equation needs even points. Write {{from: 0, to: 1, points: 101}}.")
     if periodic is not None and grid[name].periodic != periodic:
         raise InputError(f"grid.{name}: this equation needs `periodic: {str(periodic).lower()}`.")
     if grid[name].points < points:
@@ -223,5 +246,6 @@ def _check_axis(key: str, name: str, grid: Grid, *, periodic: bool | None, point
 
 
 Equation = Annotated[
-    Ode | BoundaryValue | ConservationLaw | Elliptic | ClosedForm | PythonFunction, Field(discriminator="kind")
+    Ode | BoundaryValue | ConservationLaw | Elliptic | ClosedForm | PythonFunction | Imported,
+    Field(discriminator="kind"),
 ]

@@ -9,9 +9,10 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from genicon_models.errors import InputError, suggest
+from genicon_models.expressions.scope import Scope
 from genicon_models.limits import MAX_DEMOS, MAX_POINTS, MAX_SAMPLES
 from pipeline.config.problem import Problem
-from pipeline.config.sections import Name, Section, omissible
+from pipeline.config.sections import Expression, Name, Number, Section, omissible
 
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
 
@@ -48,6 +49,19 @@ class Task(Section):
     @property
     def variables(self) -> list[str]:
         return [*self.condition, *self.qoi]
+
+
+class Bounds(Section):
+    """No sample lies outside these."""
+
+    least: Number | None = Field(default=None, alias="from")
+    most: Number | None = Field(default=None, alias="to")
+
+    @model_validator(mode="after")
+    def _leave_room(self) -> Self:
+        if self.least is not None and self.most is not None and self.most <= self.least:
+            raise ValueError(f"`to` ({self.most:g}) must be greater than `from` ({self.least:g}).")
+        return self
 
 
 class Simulation(Section):
@@ -107,6 +121,8 @@ class Reporting(Section):
     operators: PositiveInt = 1000
     samples: int = Field(default=256, ge=1, le=MAX_SAMPLES)
     seed: Seed = 0
+    observables: list[Expression] = omissible([], "Numbers of the solution to work out, or limits: max(u) > 85.")
+    noise_free: bool = omissible(False, "Describe the solution itself, and not its next measurement.")
 
 
 class Experiment(Problem):
@@ -114,6 +130,8 @@ class Experiment(Problem):
     description: str = ""
     views: dict[Name, View] = {}
     units: dict[str, str] = {}
+    bounds: dict[str, Bounds] = omissible({}, "Limits that a variable cannot pass, such as {conc: {from: 0}}.")
+    log_above: dict[str, PositiveFloat] = omissible({}, "Learn a variable's logarithm, where it is above this size.")
     tasks: dict[Label, Task] = Field(min_length=1)
     simulate: Simulation = Simulation()
     train: Training = Training()
@@ -121,6 +139,10 @@ class Experiment(Problem):
 
     def view(self, name: str) -> View:
         return self.views.get(name) or View(of=name)
+
+    def setting_of[Setting](self, name: str, settings: Mapping[str, Setting]) -> Setting | None:
+        """A view's own, or else that of the variable it is cut from."""
+        return settings.get(name, settings.get(self.view(name).of))
 
     def points_of(self, name: str) -> dict[str, list[int]]:
         """For each coordinate that a task's variable is a function of, the grid indices that it keeps."""
@@ -149,9 +171,14 @@ class Experiment(Problem):
             raise InputError("views: take all frames along the same coordinate.")
         for name, task in self.tasks.items():
             self._check_task(f"tasks.{name}", task, [*per_pair, *self.views])
-        for name in self.units:
-            if name not in (known := [*self.grid, *self.stored, *self.views]):
-                raise InputError(f"units: there is no '{name}'. {suggest(name, known)}")
+        scope = Scope(list(self.grid))
+        scope.names |= {name: tuple(self.points_of(name)) for task in self.tasks.values() for name in task.variables}
+        for text in self.report.observables:
+            scope.check("report.observables", text, within=())
+        for key, also in {"units": self.grid, "bounds": {}, "log_above": {}}.items():
+            for name in getattr(self, key):
+                if name not in (known := [*also, *self.stored, *self.views]):
+                    raise InputError(f"{key}: there is no '{name}'. {suggest(name, known)}")
         return self
 
     def _check_view(self, name: str, view: View, per_pair: list[str]) -> None:
@@ -188,6 +215,8 @@ class Experiment(Problem):
         for qoi, condition in task.same_mean.items():
             if qoi not in task.qoi or condition not in task.condition:
                 raise InputError(f"{key}.same_mean: write it as {{QOI: CONDITION}}, with this task's names.")
+            if any(self.setting_of(name, self.log_above) for name in (qoi, condition)):
+                raise InputError(f"{key}.same_mean: a mean is kept only for variables that are not under `log_above`.")
         if task.demos_from == "one_trajectory" and not any(self.view(name).frame for name in task.variables):
             raise InputError(f"{key}.demos_from: one_trajectory needs views that take a `frame`.")
 

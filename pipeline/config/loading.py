@@ -9,6 +9,7 @@ from pydantic import ValidationError
 from ruamel.yaml import YAML, YAMLError
 
 from genicon_models.errors import InputError, blaming, suggest
+from genicon_models.shipped import DESCRIPTION, PREFIX, shipped_model
 from pipeline.config.experiment import Experiment, Reporting
 from pipeline.config.sections import Section
 from pipeline.config.user_files import with_user_files
@@ -25,6 +26,11 @@ def shipped_configs() -> dict[str, Path]:
 
 
 def load_experiment(conf: str, overrides: Mapping[str, Any] | None = None) -> Experiment:
+    """From a file or a shipped name. A model's folder, or pretrained:NAME, stands for the config that it learnt."""
+    folder = shipped_model(conf.removeprefix(PREFIX)) if conf.startswith(PREFIX) else Path(conf)
+    if (folder / DESCRIPTION).is_file():
+        card = _parse_yaml((folder / DESCRIPTION).read_bytes(), conf).get("card", {})
+        return build_experiment(card.get("config", {}), overrides or {}, conf)
     path = _locate(conf)
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{conf} is larger than {MAX_BYTES:,} bytes, so it is not a config.")

@@ -7,10 +7,10 @@ from typing import Annotated, Any, NamedTuple, Self
 from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 
 from genicon_models.errors import InputError, suggest
-from pipeline.config.equations import Equation
-from pipeline.config.expressions import draws_each_point, is_condition, parse
-from pipeline.config.grid import Axis
-from pipeline.config.scope import Coordinates, Scope
+from genicon_models.expressions.parsing import draws_each_point, is_condition, parse
+from genicon_models.expressions.scope import Coordinates, Scope
+from pipeline.config.equations import Equation, Imported
+from pipeline.config.grid import AxisOrList
 from pipeline.config.sections import Expression, Name, Number, Section, expression_or
 
 
@@ -64,7 +64,7 @@ class Stored(NamedTuple):
 
 
 class Problem(Section):
-    grid: dict[Name, Axis] = Field(min_length=1, description="Each coordinate's points.")
+    grid: dict[Name, AxisOrList] = Field(min_length=1, description="Each coordinate's points.")
     constants: dict[Name, Number] = Field(default={}, description="Numbers with names.")
     operator: Priors = Field(default={}, description="Drawn once per operator. Models never see these.")
     pair: Priors = Field(default={}, description="Drawn for each pair.")
@@ -103,8 +103,9 @@ class Problem(Section):
         for name, coordinates in observed.items():
             if name not in self.pair and name not in solved:
                 scope.define(f"observe.{name}", name, coordinates)
+        per_operator = self.equation.parameters if isinstance(self.equation, Imported) else self.operator
         return {
-            name: Stored(name not in self.operator, coordinates)
+            name: Stored(name not in per_operator, coordinates)
             for name, coordinates in scope.names.items()
             if name not in given
         }
@@ -131,6 +132,8 @@ class Problem(Section):
         return {name: variable for name, variable in self.variables_drawn.items() if name not in dropped}
 
     def has_point_noise(self, name: str) -> bool:
+        if isinstance(self.equation, Imported):
+            return name in self.equation.noisy
         if (how := self.observations.get(name)) is None or not self.variables_drawn[name].coordinates:
             return False
         return bool(how.noises.keys() - {"noise_per_curve"}) or draws_each_point(parse(how.value or name))

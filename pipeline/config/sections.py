@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WrapValidator, model_validator
 
 from genicon_models.errors import suggest
-from pipeline.config.expressions import number_of, parse
+from genicon_models.expressions.parsing import number_of, parse
 
 # Names that would collide with a column of the tables or a dimension of the stores.
 RESERVED = {

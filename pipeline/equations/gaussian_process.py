@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 from genicon_models.errors import InputError
+from genicon_models.spec import lattice
 from pipeline.config.grid import Axis
 
 MAX_JOINT_POINTS = 4096
@@ -23,14 +24,19 @@ class Kernel:
     nu: float = math.inf
 
     def correlation(self, axes: Sequence[Axis]) -> Float[np.ndarray, "point point"]:
-        """It depends only on the lag, so it is worked out once for each."""
-        steps = np.ix_(*(np.arange(axis.points) for axis in axes))
-        by_lag = self._of_distance(np.sqrt(sum(map(self._squared_gap, axes, steps, strict=True))) / self.length)
+        """On even points it depends only on the lag, so it is worked out once for each."""
+        if any(axis.listed for axis in axes):
+            return self._across(
+                axes, [places[:, None] - places for places in lattice([axis.values for axis in axes]).T]
+            )
+        by_lag = self._across(axes, np.ix_(*(np.arange(axis.points) * axis.spacing for axis in axes)))
         indices = np.indices(by_lag.shape, np.int16).reshape(len(axes), -1)
         return by_lag[tuple(np.abs(indices[:, :, None] - indices[:, None]))]
 
-    def _squared_gap(self, axis: Axis, steps: np.ndarray) -> np.ndarray:
-        gap = steps * axis.spacing
+    def _across(self, axes: Sequence[Axis], gaps: Sequence[np.ndarray]) -> np.ndarray:
+        return self._of_distance(np.sqrt(sum(map(self._squared_gap, axes, gaps, strict=True))) / self.length)
+
+    def _squared_gap(self, axis: Axis, gap: np.ndarray) -> np.ndarray:
         return 2 - 2 * np.cos(2 * np.pi * gap / (axis.end - axis.start)) if self.prior == "periodic_gp" else gap**2
 
     def _of_distance(self, distance: np.ndarray) -> np.ndarray:

@@ -7,9 +7,10 @@ from typing import Self
 import numpy as np
 from jaxtyping import Bool, Float, Shaped
 
-from pipeline.config.expressions import parse
+from genicon_models.expressions.evaluation import evaluate
+from genicon_models.expressions.parsing import CALCULUS, PRIORS, Call, parse
 from pipeline.config.grid import Grid
-from pipeline.equations.evaluation import evaluate
+from pipeline.equations.calculus import apply_calculus
 from pipeline.equations.priors import Field, Sampler
 
 # For expressions that draw nothing. A generator takes longer to seed than most of them take.
@@ -55,7 +56,11 @@ class Instances:
         return Sampler(np.random.default_rng(stream), self.count, self.grid)
 
     def evaluate(self, expression: str, sampler: Sampler | None = None) -> Field:
-        return evaluate(parse(expression), self.values, sampler or Sampler(_UNUSED, self.count, self.grid))
+        def calculus(call: Call, *arguments: Field) -> Field:
+            return apply_calculus(call.function, self.grid[str(call.arguments[1])], *arguments)
+
+        draw = (sampler or Sampler(_UNUSED, self.count, self.grid)).draw
+        return evaluate(parse(expression), self.values, dict.fromkeys(PRIORS, draw) | dict.fromkeys(CALCULUS, calculus))
 
     def shape(self, *coordinates: str) -> tuple[int, ...]:
         return (*self.count, *(axis.points if name in coordinates else 1 for name, axis in self.grid.items()))

@@ -3,9 +3,9 @@
 import numpy as np
 
 from genicon_models.errors import InputError
-from pipeline.config.expressions import Call
+from genicon_models.expressions.parsing import Call
+from genicon_models.expressions.scope import Coordinates
 from pipeline.config.problem import Observation
-from pipeline.config.scope import Coordinates
 from pipeline.equations.instances import Instances
 from pipeline.equations.priors import Field
 

@@ -6,9 +6,9 @@ import numpy as np
 from jaxtyping import Float, Shaped
 
 from genicon_models.errors import InputError
-from pipeline.config.expressions import FIELD_PRIORS, Call
+from genicon_models.expressions.parsing import FIELD_PRIORS, Call
+from genicon_models.expressions.scope import drawn_over
 from pipeline.config.grid import Grid
-from pipeline.config.scope import drawn_over
 from pipeline.equations.gaussian_process import Kernel, correlate
 
 # The axes are (operator, pair, *grid), of length one wherever the value does not vary.

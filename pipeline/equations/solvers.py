@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Float
 
 from genicon_models.errors import InputError
+from genicon_models.expressions.parsing import Call, Node, names_in, parse, poles_in, switches_with
 from pipeline.config.equations import (
     BoundaryValue,
     ClosedForm,
@@ -17,7 +18,6 @@ from pipeline.config.equations import (
     Slope,
     given_at,
 )
-from pipeline.config.expressions import Call, Node, names_in, parse, poles_in, switches_with
 from pipeline.equations.instances import Instances
 from pipeline.equations.kernels import balance, newton, ring, runge_kutta
 from pipeline.equations.kernels.compilation import compile_kernel

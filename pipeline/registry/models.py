@@ -22,6 +22,7 @@ _REGISTERED = re.compile(r"(?:models:/)?(?P<name>[\w-]+)(?:@(?P<alias>[\w-]+)|/(
 class FoundModel:
     label: str
     predictor: Predictor
+    folder: str = ""  # or pretrained:NAME
 
 
 def find_model(reference: str | None, home: Home) -> FoundModel:
@@ -29,20 +30,20 @@ def find_model(reference: str | None, home: Home) -> FoundModel:
     if reference is None:
         return _from_registry(home, None, None, None)
     if reference.startswith(PREFIX):
-        return FoundModel(reference, load(reference))
+        return FoundModel(reference, load(reference), reference)
     if is_remote(reference):
         with tempfile.TemporaryDirectory() as copy:
             for name in (DESCRIPTION, WEIGHTS):
                 if (content := read_bytes(f"{absolute(reference)}/{name}")) is None:
                     raise InputError(f"{reference} is not a model folder. Give the folder that train printed.")
                 Path(copy, name).write_bytes(content)
-            return FoundModel(reference, load(copy))
+            return FoundModel(reference, load(copy), reference)
     match = _REGISTERED.fullmatch(reference)
     if match and not Path(reference, DESCRIPTION).exists():
         return _from_registry(home, match["name"], match["alias"], match["version"])
     if reference.startswith("models:"):
         raise InputError(f"{reference}: write models:/NAME@champion or models:/NAME/VERSION.")
-    return FoundModel(absolute(reference), load(absolute(reference)))
+    return FoundModel(absolute(reference), load(absolute(reference)), absolute(reference))
 
 
 def champion_of(client: Any, name: str) -> Any:
@@ -80,7 +81,8 @@ def _from_registry(home: Home, name: str | None, alias: str | None, version: str
     with tempfile.TemporaryDirectory() as copy:
         try:
             source = f"{client.get_model_version_download_uri(name, str(version))}/artifacts/model"
-            return FoundModel(label, load(mlflow.artifacts.download_artifacts(source, dst_path=copy)))
+            predictor = load(mlflow.artifacts.download_artifacts(source, dst_path=copy))
+            return FoundModel(label, predictor, home.at("models", name, str(int(version))))
         except mlflow.MlflowException as error:
             raise InputError(
                 f"The files of {label} cannot be read: {error.message:.200}\nGive a model folder."

@@ -10,6 +10,7 @@ from mlflow.pyfunc.model import PythonModel
 from genicon_models import load
 from genicon_models.predictor import DEFAULT_SAMPLES
 from pipeline.tables.cells import Sheet
+from pipeline.tables.layouts import Layout
 from pipeline.tables.prompts import pose_questions
 from pipeline.tables.summary import in_groups, predict, summarise
 
@@ -21,10 +22,12 @@ class PromptTableModel(PythonModel):
     def predict(self, context: Any, model_input: pd.DataFrame, params: dict[str, Any] | None = None) -> pd.DataFrame:
         options, spec = params or {}, self.predictor.spec
         samples = self.predictor.sample_count(options.get("samples", DEFAULT_SAMPLES))
-        posed = pose_questions(Sheet.of_frame(model_input, "the table"), spec, options.get("task") or None)
+        layout = Layout.of(self.predictor, options.get("task") or None, [options.get("columns", "")])
+        sheet = layout.standard(layout.naming.applied(Sheet.of_frame(model_input, "the table")))
+        seed, noise_free = options.get("seed", 0), options.get("noise_free", False)
         return pa.concat_tables(
-            summarise(spec, group, predict(self.predictor, group, samples, options.get("seed", 0)))
-            for group in in_groups(posed, samples)
+            summarise(spec, group, predict(self.predictor, group, samples, seed, noise_free))
+            for group in in_groups(spec, pose_questions(sheet, spec, layout.task), samples)
         ).to_pandas()
 
 

@@ -32,6 +32,8 @@ _OPTIONS = [
     ParamSpec("samples", "long", DEFAULT_SAMPLES),
     ParamSpec("seed", "long", 0),
     ParamSpec("task", "string", ""),
+    ParamSpec("columns", "string", ""),
+    ParamSpec("noise_free", "boolean", False),
 ]
 
 
@@ -43,9 +45,15 @@ class Registered:
 
 
 def register(
-    run: Run, home: Home, model: OperatorModel, card: Mapping[str, Any], held_out: str, score: float
+    run: Run,
+    home: Home,
+    model: OperatorModel,
+    card: Mapping[str, Any],
+    held_out: str,
+    score: float,
+    contested: bool = True,
 ) -> Registered:
-    """A new version. It becomes champion unless that has a lower `score` on the same `held_out` prompts.
+    """A new version. If the title is `contested`, a champion with a lower `score` on the same `held_out` prompts stays.
 
     Called again for the same weights after an interruption, it completes the version that it began.
     """
@@ -62,7 +70,7 @@ def register(
     for file in (WEIGHTS, DESCRIPTION):
         write_bytes(f"{folder}/{file}", files[file])
     holder = champion_of(client, name)
-    beaten = holder and holder.tags.get("held_out") == held_out and float(holder.tags["score"]) < score
+    beaten = contested and holder and holder.tags.get("held_out") == held_out and float(holder.tags["score"]) < score
     if not beaten:
         client.set_registered_model_alias(name, CHAMPION, version)
     # Last, since other commands take a version that has this tag for finished.

@@ -140,6 +140,8 @@ def draw_distribution(example: Example, name: str, less: np.ndarray, axes: Axes,
         for level, alpha in ((0.9, 0.16), (0.5, 0.26)):
             low, high = (prediction.quantile([0.5 - level / 2, 0.5 + level / 2]) - less)[:, order]
             axes.fill_between(points, low, high, color=colour, alpha=alpha, linewidth=0, label=f"{level:.0%} band")
+        edges = (prediction.curve_band(0.9) - less)[:, order]
+        axes.plot(points, edges.T, color=colour, linewidth=0.8, dashes=(4, 3), label=["90% of whole curves"] * 2)
         noisy = prediction.noise_free is not None
         drawn = (prediction.smooth[:SAMPLES_DRAWN] - less)[:, order]
         label = "samples, less their noise" if noisy else "samples"

@@ -35,7 +35,7 @@ def template(name: str) -> jinja2.Template:
 def render_report(predictor: Predictor, findings: Findings, verdict: Verdict, about: Mapping[str, Any]) -> str:
     """`about` is what metrics.json holds: the job, its sources and its scores."""
     card, spec = predictor.card, predictor.spec
-    units = card.get("config", {}).get("units", {})
+    units = predictor.units
     examples = [(example, False) for example in findings.examples]
     if findings.worst and findings.questions > len(examples):
         examples[-1] = (findings.worst, True)
@@ -55,7 +55,8 @@ def render_report(predictor: Predictor, findings: Findings, verdict: Verdict, ab
         calibration={
             name: calibration_figure(figures) for name, figures in about["scores"].items() if figures["coverage"]
         },
-        observables=[row for row in findings.observables if row["probability"] is not None or not findings.scores],
+        observables=[row for row in findings.observables if row["chance"] or not findings.scores],
+        domain=[axis for name in spec.predicted for axis in spec.variables[name].axes][:2],
         redraws=[data["redraws"] for data in card.get("data", []) if "redraws" in data],
         parameters=predictor.model.size,
         config=[(key, value) for key, value in flatten(card.get("config", {})) if key not in ("name", "description")],

@@ -1,7 +1,7 @@
 """The report's first lines: whether to believe the answers, in plain words."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -11,6 +11,8 @@ from pipeline.runtime.console import counted
 COVERAGE_TOLERANCE = 0.04
 STANDARD_ERRORS = 2
 FEWEST_QUESTIONS = 30
+FEWEST_OWN_PAIRS = 5
+QUOTED = 6
 FEWEST_SAMPLES = 64
 
 
@@ -21,7 +23,7 @@ class Verdict:
     details: list[str]
 
 
-def judge_scores(scores: Mapping[str, Mapping[str, Any]], where: str) -> Verdict:
+def judge_scores(scores: Mapping[str, Mapping[str, Any]], where: str, own_pairs: bool = False) -> Verdict:
     """From each QoI variable's figures. The variable whose bands fare worst decides."""
     details = [_describe(name, figures, where) for name, figures in scores.items()]
     if any(figures["coverage_90"] is None for figures in scores.values()):
@@ -30,12 +32,9 @@ def judge_scores(scores: Mapping[str, Mapping[str, Any]], where: str) -> Verdict
             "These predictions have no error bars.",
             [*details, "ICON gives one answer, and GenICON needs at least two samples."],
         )
-    if min(figures["questions"] for figures in scores.values()) < FEWEST_QUESTIONS:
-        return Verdict(
-            "caution",
-            "Too few operators were held out to judge the error bars.",
-            [*details, "Simulate more operators."],
-        )
+    if min(figures["questions"] for figures in scores.values()) < (FEWEST_OWN_PAIRS if own_pairs else FEWEST_QUESTIONS):
+        few, mend = ("pairs", f"That takes {FEWEST_OWN_PAIRS}.") if own_pairs else ("operators", "Use more operators.")
+        return Verdict("caution", f"Too few {few} were held out to judge the error bars.", [*details, mend])
     excess = [
         (figures["coverage_90"] - 0.9)
         / max(COVERAGE_TOLERANCE, STANDARD_ERRORS * figures["coverage_90_standard_error"])
@@ -45,7 +44,7 @@ def judge_scores(scores: Mapping[str, Mapping[str, Any]], where: str) -> Verdict
         return Verdict(
             "bad",
             "The error bars are too narrow.",
-            [*details, "Do not rely on them. Train for longer, or draw more samples."],
+            [*details, "Do not rely on them. Train for longer, draw more samples, or use genicon calibrate."],
         )
     if max(excess) > 1:
         return Verdict("caution", "The error bars are safe, but wider than they need be.", details)
@@ -53,11 +52,16 @@ def judge_scores(scores: Mapping[str, Mapping[str, Any]], where: str) -> Verdict
 
 
 def judge(
-    metrics: Mapping[str, Any], doubts: Counter[str], validation: Mapping[str, Mapping[str, Any]], samples: int
+    metrics: Mapping[str, Any],
+    doubts: Counter[str],
+    validation: Mapping[str, Mapping[str, Any]],
+    samples: int,
+    own_pairs: bool = False,
 ) -> Verdict:
     """Where the truth is unknown, the model's scores at the end of its training stand in."""
     if metrics["scores"]:
-        verdict = judge_scores(metrics["scores"], "operators that the model never saw")
+        where = "of your pairs, each predicted from the others" if own_pairs else "operators that the model never saw"
+        verdict = judge_scores(metrics["scores"], where, own_pairs)
         verdict.details.extend(_beside_exact(name, figures) for name, figures in metrics["exact_posterior"].items())
     else:
         answered = f"{counted(metrics['questions'], 'question')} answered."
@@ -89,6 +93,17 @@ def judge(
         f"Do not trust {share}.",
         [*reasons, "The summary marks each such answer. Wrong units are a common cause.", *verdict.details],
     )
+
+
+def quoted(observables: Sequence[Mapping[str, Any]]) -> list[str]:
+    """The first rows of the observables, as lines of text."""
+    lines = []
+    for row in observables[:QUOTED]:
+        parts = [f"chance {row['chance']}"] if row["chance"] else []
+        parts += [] if row["mean"] is None else [f"mean {row['mean']:.3g}"]
+        parts += [] if row["q05"] is None else [f"90% range {row['q05']:.3g} to {row['q95']:.3g}"]
+        lines.append(f"Prompt {row['prompt']!r}, pair {row['pair']!r}: {row['expression']}: {'; '.join(parts)}.")
+    return lines
 
 
 def _beside_exact(name: str, figures: Mapping[str, Any]) -> str:

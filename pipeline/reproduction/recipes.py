@@ -49,4 +49,6 @@ RECIPES = {
     ),
     "poisson_random_boundary": Recipe("poisson_random_boundary", 9000, changes={"simulate.operators": 100_000}),
     "poisson_two_peaks": Recipe("poisson_two_peaks", 4000),
+    "thermal": Recipe("thermal", 14_000),
+    "pharmacokinetics": Recipe("pharmacokinetics", 10_000),
 }

@@ -43,8 +43,8 @@ class Setting:
         return replace(self.trial(model), operators=1, pinned=operator)
 
     def answers(self, model: str, posed: Sequence[Posed], samples: int = SAMPLES) -> Iterator[Prediction]:
-        for group in in_groups(posed, samples):
-            yield from predict(self.models[model], group, samples, self.seed)
+        for group in in_groups(self.models[model].spec, posed, samples):
+            yield from predict(self.models[model], group, samples, self.seed, check=False)
 
     def picture(self, model: str, example: "Trial", coordinate: str = "x", posed: Posed | None = None) -> bytes:
         posed = posed or example.posed[0]

@@ -3,15 +3,15 @@
 import importlib.metadata
 from collections.abc import Generator, Iterable, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from hashlib import sha256
-from typing import Any
+from typing import Any, Self
 
 from genicon_models.errors import InputError
 from genicon_models.folder import pack_model
 from genicon_models.predictor import Predictor
-from pipeline.config.experiment import fingerprint
+from pipeline.config.experiment import Reporting, fingerprint
 from pipeline.runtime.cluster import may_have_gpus
 from pipeline.runtime.console import Progress
 from pipeline.runtime.shelf import Shelf
@@ -32,7 +32,18 @@ class Options:
     seed: int
     keep_samples: int | None = None
     exceed: Sequence[str] = ()
+    observables: Sequence[str] = ()  # the config's
+    noise_free: bool = False
     allow_gpus: bool = True
+
+    @classmethod
+    def of(cls, settings: Reporting) -> Self:
+        return cls(
+            samples=settings.samples,
+            seed=settings.seed,
+            observables=settings.observables,
+            noise_free=settings.noise_free,
+        )
 
 
 @dataclass(frozen=True)
@@ -46,7 +57,14 @@ class BatchJob:
     def identity(self) -> str:
         """The same for two jobs with the same answers."""
         request, model = self.request, sha256(b"".join(self.request.model.values())).hexdigest()
-        settings = [request.samples, request.kept_samples, request.seed, request.observables, request.questions]
+        settings = [
+            request.samples,
+            request.kept_samples,
+            request.seed,
+            request.observables,
+            request.questions,
+            request.noise_free,
+        ]
         return fingerprint([importlib.metadata.version("genicon"), model, self.source, len(self.groups), settings])
 
     def run(self, workers: int | None, label: str, indices: Sequence[int] | None = None) -> Generator[Answers]:
@@ -63,16 +81,21 @@ class BatchJob:
 def table_job(predictor: Predictor, blocks: Iterable[Sequence[Posed]], source: Any, options: Options) -> BatchJob:
     """Only one block of questions is in memory at a time."""
     groups, asked, most, questions, cells = Shelf[Group](), dict[str, Any](), 0, 0, 0
+    tasks = dict[str, Any]()
     for posed in blocks:
         asked |= dict.fromkeys(name for one in posed for name in one.question.at)
+        tasks |= dict.fromkeys(one.question.task for one in posed)
         most = max(most, *(most_columns(predictor.spec, one.question.at) for one in posed))
         questions, cells = questions + len(posed), cells + sum(map(cells_in, posed))
-        groups.extend(in_groups(posed, predictor.sample_count(options.samples)))
-    return BatchJob(_request(predictor, options, list(asked), most, questions, None), groups, cells, source)
+        groups.extend(in_groups(predictor.spec, posed, predictor.sample_count(options.samples)))
+    return BatchJob(
+        _request(predictor, options, list(tasks), list(asked), most, questions, None), groups, cells, source
+    )
 
 
 def held_out_job(predictor: Predictor, held_out: HeldOut, operators: int, options: Options) -> BatchJob:
     lengths = held_out.lengths
+    options = replace(options, noise_free=False)  # known answers are measurements
     size = group_size(predictor.sample_count(options.samples), sum(lengths.values()))
     selections = list(held_out.selections(operators, size))
     if not (questions := sum(map(len, selections))):
@@ -80,7 +103,7 @@ def held_out_job(predictor: Predictor, held_out: HeldOut, operators: int, option
             f"{held_out.store.location} holds no {held_out.split} operator. Simulate {FEWEST_OPERATORS} or more."
         )
     most = most_columns(predictor.spec, {name: held_out.grids[name] for name in lengths})
-    request = _request(predictor, options, list(lengths), most, questions, held_out)
+    request = _request(predictor, options, [held_out.task], list(lengths), most, questions, held_out)
     source = [
         held_out.store.identity,
         held_out.store.layout.shard_size,
@@ -93,6 +116,7 @@ def held_out_job(predictor: Predictor, held_out: HeldOut, operators: int, option
 def _request(
     predictor: Predictor,
     options: Options,
+    tasks: Sequence[str],
     predicted: Sequence[str],
     most_points: int,
     questions: int,
@@ -105,7 +129,8 @@ def _request(
         samples=samples,
         kept_samples=min(samples, options.keep_samples or fitting),
         seed=options.seed,
-        observables=choose_observables(options.exceed, predictor.spec, predicted),
+        noise_free=options.noise_free,
+        observables=choose_observables(options.exceed, options.observables, predictor.spec, tasks),
         predicted=predicted,
         most_points=most_points,
         questions=questions,

@@ -16,7 +16,7 @@ from genicon_models.prompts import point_keys
 from genicon_models.spec import ModelSpec, Points
 from pipeline.sampling.findings import OBSERVABLES, Findings
 from pipeline.sampling.held_out import HeldOut, Selection
-from pipeline.scoring.observables import observe
+from pipeline.scoring.observables import tabulate
 from pipeline.tables.prompts import Posed
 from pipeline.tables.summary import predict, summarise
 
@@ -35,6 +35,7 @@ class Request:
     samples: int
     kept_samples: int
     seed: int
+    noise_free: bool
     observables: Sequence[str]
     predicted: Sequence[str]
     most_points: int
@@ -65,7 +66,7 @@ def _answer(request: Request, predictor: Predictor, group: Group) -> Answers:
     if isinstance(group, Selection):
         assert request.held_out is not None
         group = request.held_out.pose(group)
-    predictions = predict(predictor, group, request.samples, request.seed)
+    predictions = predict(predictor, group, request.samples, request.seed, request.noise_free)
     findings = Findings()
     for posed, prediction in zip(group, predictions, strict=True):
         findings.add(posed, prediction)
@@ -77,10 +78,11 @@ def _answer(request: Request, predictor: Predictor, group: Group) -> Answers:
                 findings.add_exact(prediction, posterior(posed))
         for demos in range(request.held_out.demos + 1):
             fewer = [replace(posed, demos=posed.demos[:demos]) for posed in swept]
-            for posed, prediction in zip(fewer, predict(predictor, fewer, SWEPT_SAMPLES, request.seed), strict=True):
+            answered = predict(predictor, fewer, SWEPT_SAMPLES, request.seed, check=False)
+            for posed, prediction in zip(fewer, answered, strict=True):
                 findings.add_with_fewer_demos(posed, prediction)
     spec = predictor.spec
-    observables = observe(spec, request.observables, group, predictions)
+    observables = tabulate(spec, request.observables, group, predictions)
     findings.observables = observables[:OBSERVABLES].to_pylist()
     return Answers(
         summarise(spec, group, predictions), observables, _sample_arrays(request, spec, group, predictions), findings

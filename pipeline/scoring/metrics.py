@@ -11,6 +11,9 @@ from genicon_models.prediction import Prediction
 LEVELS = np.array([0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95])
 NINETY = 8
 RANK_BINS = 16
+# Points are sorted by their predicted spread into this many octaves, around 1.
+OCTAVES = 80
+LEAST_SHARE_OF_POINTS = 0.02
 
 
 class Sums:
@@ -34,6 +37,10 @@ class Scores(Sums):
     covered: Float64[np.ndarray, " level"]
     covered_squared: Float64[np.ndarray, " level"]
     ranks: Float64[np.ndarray, " bin"]
+    energy: float
+    curve_covered: Float64[np.ndarray, " level"]
+    # For each octave of spread: its share of the points, and their summed variance and squared error.
+    by_spread: Float64[np.ndarray, "3 octave"]
 
     @classmethod
     def of(cls, prediction: Prediction, truth: Float64[np.ndarray, " cell"]) -> Self:
@@ -41,12 +48,18 @@ class Scores(Sums):
 
         if not (known := ~np.isnan(truth)).all():
             prediction, truth = prediction.cut(known, {}), truth[known]
+        edges = prediction.curve_band(LEVELS)
         error = prediction.mean - truth
         low, high = prediction.quantile(0.5 - LEVELS / 2), prediction.quantile(0.5 + LEVELS / 2)
         covered = np.where(np.isnan(low), np.nan, (low <= truth) & (truth <= high)).mean(axis=1)
         # Of the samples as they are. The fair estimator assumes independent ones, and would flatter ours.
         with scoringrules.config_context(numba=False):  # compiling would take longer than most reports
             crps = scoringrules.crps_ensemble(truth, prediction.ordered.T, estimator="qd", sorted_ensemble=True)
+            # In time linear in the samples, from each one's distance to the next. Quasi-random neighbours are
+            # unusually far apart, so they are shuffled.
+            shuffled = np.random.default_rng(0).permutation(prediction.samples)
+            energy = scoringrules.es_ensemble(truth, shuffled, estimator="akr")
+        octave = (np.frexp(np.nan_to_num(prediction.std))[1] + OCTAVES // 2).clip(0, OCTAVES - 1)
         return cls(
             questions=1,
             absolute_error=np.abs(error).mean(),
@@ -58,6 +71,10 @@ class Scores(Sums):
             covered=covered,
             covered_squared=covered**2,
             ranks=_rank_shares(prediction.samples, truth),
+            energy=float(energy) / len(truth) ** 0.5,
+            curve_covered=((edges[0] <= truth) & (truth <= edges[1])).all(axis=1).astype(float),
+            by_spread=np.stack([np.bincount(octave, each, OCTAVES) for each in (None, prediction.std**2, error**2)])
+            / len(truth),
         )
 
     def figures(self) -> dict[str, Any]:
@@ -73,6 +90,9 @@ class Scores(Sums):
             "rmse": np.sqrt(self.squared_error / count),
             "spread": np.sqrt(self.variance / count),
             "crps": self.crps / count,
+            "energy_score": self.energy / count,
+            "spread_over_error": np.sqrt(_ratio(self.variance, self.squared_error)),
+            "curve_coverage_90": self.curve_covered[NINETY] / count if spread else np.nan,
             "coverage_90": coverage[NINETY],
             "coverage_90_standard_error": doubt[NINETY],
         }
@@ -80,6 +100,16 @@ class Scores(Sums):
             "questions": count,
             **{name: float(value) if np.isfinite(value) else None for name, value in numbers.items()},
             "coverage": dict(zip(map(str, LEVELS), coverage.tolist(), strict=True)) if spread else None,
+            "curve_coverage": dict(zip(map(str, LEVELS), (self.curve_covered / count).tolist(), strict=True))
+            if spread
+            else None,
+            "spread_against_error": [
+                {"share": share / count, "spread": (variance / share) ** 0.5, "rmse": (squared / share) ** 0.5}
+                for share, variance, squared in self.by_spread.T.tolist()
+                if share >= LEAST_SHARE_OF_POINTS * count
+            ]
+            if spread
+            else None,
             "rank_histogram": (self.ranks / count).tolist() if spread else None,
         }
 

@@ -119,7 +119,7 @@ def _unknown_rate(experiment: Experiment, posed: Posed) -> Prediction:
 
     draws = posterior_draws(lambda terms: (under(terms, posed.demos)[:, pairs, points] - measured) / sigma, len(modes))
     smooth, at = under(draws, [posed.question.given])[:, 0], posed.question.at
-    return Prediction(smooth + sigma * point_noise(len(smooth), at["u"], 0, (0,)).numpy(), at, noise_free=smooth)
+    return Prediction(smooth + sigma * point_noise(len(smooth), at["u"], (0, 0)), at, noise_free=smooth)
 
 
 _KNOWN: dict[str, Callable[[Experiment, Posed], Prediction]] = {

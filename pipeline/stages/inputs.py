@@ -12,6 +12,15 @@ from pipeline.store.reading import Store
 
 
 @dataclass(frozen=True)
+class Start:
+    """The model that a training fine-tunes."""
+
+    label: str
+    digest: str
+    model: Any  # an OperatorModel, which would bring in torch
+
+
+@dataclass(frozen=True)
 class Lesson:
     """What is to be learned, from which data, under which name."""
 
@@ -19,6 +28,7 @@ class Lesson:
     experiment: Experiment
     stores: Sequence[Store]
     tasks: Sequence[str]
+    start: Start | None = None
 
     @classmethod
     def of(
@@ -34,7 +44,7 @@ class Lesson:
                 )
             if store.layout.operators < FEWEST_OPERATORS:
                 raise InputError(
-                    f"{store.location}: too few operators to hold any out. Simulate {FEWEST_OPERATORS} or more."
+                    f"{store.location}: too few operators to hold any out. That takes {FEWEST_OPERATORS} or more."
                 )
         tasks = [task] if task else list(experiment.tasks)
         default = experiment.name + (f"_{task}" if task else "") + ("_icon" if experiment.train.model == "icon" else "")
@@ -44,7 +54,9 @@ class Lesson:
     def recipe(self) -> str:
         """The same for two trainings that were asked to do the same thing."""
         settings = self.experiment.model_dump(mode="json", exclude={"report", "simulate"})
-        return fingerprint([self.name, settings, [store.identity for store in self.stores], self.tasks])
+        return fingerprint(
+            [self.name, settings, [store.identity for store in self.stores], self.tasks, *self._started().values()]
+        )
 
     def run_settings(self, plan: Mapping[str, Any]) -> dict[str, Any]:
         """All that shapes a training. Checkpoints are found by its hash."""
@@ -58,7 +70,10 @@ class Lesson:
             for store in self.stores
         ]
         config = self.stores[0].experiment.settings()
-        return {**config, "data": dict(enumerate(data)), "plan": plan, "trained_tasks": self.tasks}
+        return {**config, "data": dict(enumerate(data)), "plan": plan, "trained_tasks": self.tasks} | self._started()
+
+    def _started(self) -> dict[str, str]:
+        return {"first_weights": self.start.digest} if self.start else {}
 
 
 def find_stores(home: Home, data: Sequence[str], experiment: Experiment | None, conf: str) -> list[Store]:

@@ -18,10 +18,10 @@ from pipeline.runtime.console import Progress, counted, say, size_in_words
 from pipeline.runtime.home import require_space
 from pipeline.runtime.nodes import require_shared
 from pipeline.runtime.spreading import spread
-from pipeline.runtime.storage import names_in, remove, sizes_under
+from pipeline.runtime.storage import sizes_under
 from pipeline.stages.trial import require_few_redraws, try_out
-from pipeline.store.reading import DESCRIPTION, DamagedShardError, Store
-from pipeline.store.writing import LOCK, finish_store, plan_store, prepare_store, shard_writer
+from pipeline.store.reading import DamagedShardError, Store
+from pipeline.store.writing import LOCK, discard_store, finish_store, plan_store, prepare_store, shard_writer
 
 DISPENSABLE_SECONDS = 60
 
@@ -64,9 +64,7 @@ def _fill(experiment: Experiment, location: str, first: Block, workers: int | No
     except InputError:
         # The config needs mending, and a stub of its store would stand in the way. Ray may still be writing.
         if not existing and time.monotonic() - started < DISPENSABLE_SECONDS and not is_connected():
-            for name in sorted(names_in(location), key=lambda name: name == DESCRIPTION):
-                if not name.startswith(LOCK):
-                    remove(f"{location}/{name}")
+            discard_store(location)
         raise
     finish_store(store, redraws)
     seconds = time.monotonic() - started

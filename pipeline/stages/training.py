@@ -6,6 +6,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
+from genicon_models.components import Components
 from genicon_models.folder import pack_model, unpack_model
 from genicon_models.model import OperatorModel
 from genicon_models.networks.building import untrained_model
@@ -19,7 +22,9 @@ from pipeline.runtime.console import Progress, counted, now, say
 from pipeline.runtime.home import Home
 from pipeline.runtime.nodes import require_shared
 from pipeline.runtime.storage import names_in
+from pipeline.stages.fine_tuning import adapted
 from pipeline.stages.inputs import Lesson
+from pipeline.stages.limits import set_limits
 from pipeline.stages.validation import validate, validation_identity
 from pipeline.store.reading import Store
 from pipeline.store.views import Views
@@ -35,16 +40,22 @@ def train(lesson: Lesson, home: Home, wanted_workers: int | None, device: str) -
         say(f"Data: {store.location}, {counted(store.layout.operators, 'operator')}.")
         store.check()
     views = [Views(store.experiment, lesson.tasks) for store in lesson.stores]
-    components = survey(lesson.stores, views)
+    start = lesson.start.model if lesson.start else None
+    components = survey(lesson.stores, views, start and start.spec.variables)
     require_shared(home.root)
     client = open_client(home)
     workers = choose_workers(wanted_workers, device, lesson.experiment.train.batch)
     require_stores(lesson.stores)
     plan, plan_for_one = (
-        make_plan(lesson.experiment.train, replace(workers, count=count), views, components)
+        make_plan(
+            lesson.experiment.train, replace(workers, count=count), views, components, start and start.spec.architecture
+        )
         for count in (workers.count, 1)
     )
-    model = untrained_model(views[0].variables, views[0].tasks, plan.architecture, components, plan.seed)
+    if start:
+        model = adapted(start, components)
+    else:
+        model = untrained_model(views[0].variables, views[0].tasks, plan.architecture, components, plan.seed)
     _announce(lesson, plan, workers, model)
 
     # A training is known by all that shapes it but the number of workers, unless it was begun under a name with that.
@@ -58,9 +69,14 @@ def train(lesson: Lesson, home: Home, wanted_workers: int | None, device: str) -
         with tracked(client, home, lesson.name, fingerprint([lesson.name, settings]), settings) as run:
             checkpoints.describe(settings)
             model, end = _fit(job, workers, checkpoints, run)
+            set_limits(model, lesson.stores)
             validation, score = validate(model, lesson, run, end.step, workers.on_gpus)
             training = {"steps": end.step, "seconds": end.seconds, "batch": plan.batch, "hardware": str(workers)}
-            card = _card(lesson, settings, run, training) | {"validation": validation}
+            card = (
+                _card(lesson, settings, run, training)
+                | {"ranges": _ranges(lesson, components)}
+                | {"validation": validation}
+            )
             registered = register(run, home, model, card, validation_identity(model, lesson, validation), score)
         checkpoints.discard()
     standing = (
@@ -90,8 +106,10 @@ def _mention_others(home: Home, lesson: Lesson, own: Checkpoints, settings: Mapp
 
 def _announce(lesson: Lesson, plan: Plan, workers: Workers, model: OperatorModel) -> None:
     shape = plan.architecture
-    if shape.max_demos < lesson.experiment.train.demos:
-        say(f"The store has pairs for only {counted(shape.max_demos, 'demo')} and a question, so prompts stop at that.")
+    if lesson.start:
+        say(f"Starting from {lesson.start.label}.")
+    if plan.most_demos < (shape.max_demos if lesson.start else lesson.experiment.train.demos):
+        say(f"The store has pairs for only {counted(plan.most_demos, 'demo')} and a question, so prompts stop at that.")
     budget = counted(plan.steps, "step") if plan.steps else f"{plan.minutes:g} min"
     kind, precision = "GenICON" if shape.generative else "ICON", "bfloat16" if plan.bfloat16 else "float32"
     say(f"Training {lesson.name} ({kind}; {', '.join(lesson.tasks)}) for {budget} on {workers}.")
@@ -121,6 +139,17 @@ def _fit(job: Job, workers: Workers, checkpoints: Checkpoints, run: Run) -> tupl
     return unpack_model(last)[0], end
 
 
+def _ranges(lesson: Lesson, components: Mapping[str, Components]) -> dict[str, Any]:
+    """Of each coordinate, and of each variable in a sample of the training data."""
+    extremes = {axis.name: axis.domain for found in components.values() for axis in found.variable.axes}
+    for name, found in components.items():
+        low, high = found.variable.bounded(found.variable.unscaled(np.quantile(found.sample, [1e-3, 1 - 1e-3])))
+        extremes[name] = float(f"{low:.3g}"), float(f"{high:.3g}")
+    experiment = lesson.experiment
+    units = experiment.units | {name: experiment.setting_of(name, experiment.units) or "" for name in components}
+    return {name: {"from": low, "to": high, "units": units.get(name, "")} for name, (low, high) in extremes.items()}
+
+
 def _card(lesson: Lesson, settings: Mapping[str, Any], run: Run, training: dict[str, Any]) -> dict[str, Any]:
     return {
         "name": lesson.name,
@@ -133,5 +162,6 @@ def _card(lesson: Lesson, settings: Mapping[str, Any], run: Run, training: dict[
         ],
         "recipe": lesson.recipe,
         "run": run.id,
+        **({"started_from": lesson.start.label} if lesson.start else {}),
         "training": training | {"finished": now()},
     }

@@ -7,6 +7,7 @@ import time
 from dataclasses import dataclass
 
 from genicon_models.errors import InputError, blaming
+from pipeline.config.equations import Imported
 from pipeline.config.experiment import Experiment
 from pipeline.equations.blocks import Block, block_size, first_attempt, simulate_block
 from pipeline.equations.redraws import Redraws, name_culprits
@@ -24,6 +25,8 @@ class Trial:
 
 def try_out(experiment: Experiment, operators: int = 1) -> Trial:
     """At least `operators`, whatever the size of the store."""
+    if isinstance(experiment.equation, Imported):
+        raise InputError(f"{experiment.name} is imported data, with no equation to simulate. Use genicon import.")
     size, wanted, redraws, deadline = block_size(experiment), experiment.simulate.operators, Redraws(), float("inf")
     blocks: list[Block] = []
     while len(blocks) * size < operators or (

@@ -74,6 +74,6 @@ def run_stages(
         lesson.stores[0].location,
         None,
         settings.operators,
-        Options(samples=settings.samples, seed=settings.seed),
+        Options.of(settings),
     )
     return sample(model, assignment, location, workers), uri

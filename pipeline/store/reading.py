@@ -15,6 +15,7 @@ from zarr.core.buffer import cpu
 from zarr.storage import MemoryStore
 
 from genicon_models.errors import InputError
+from pipeline.config.equations import Imported
 from pipeline.config.experiment import Experiment, fingerprint
 from pipeline.config.loading import build_experiment
 from pipeline.equations.redraws import Redraws
@@ -76,6 +77,8 @@ class Store:
 
     @property
     def repair_command(self) -> str:
+        if isinstance(self.experiment.equation, Imported):
+            return "run the genicon import that made it again."
         return shlex.join(["python", "-m", "pipeline.simulate", f"{self.location}/config.yaml", "--out", self.location])
 
     @cached_property

@@ -22,17 +22,24 @@ Loaded = tuple[Shard, Int[np.ndarray, " row"]]
 
 
 class ShardStream:
-    """A `PairSource` over the training operators. It holds two shards a lane: the current and the next."""
+    """A `PairSource` over the operators of one split. It holds two shards a lane: the current and the next."""
 
     def __init__(
-        self, stores: Sequence[Store], views: Sequence[Views], *, lanes: int, prompts_per_lane: int, seed: int
+        self,
+        stores: Sequence[Store],
+        views: Sequence[Views],
+        *,
+        lanes: int,
+        prompts_per_lane: int,
+        seed: int,
+        split: str = "train",
     ) -> None:
-        self.stores, self.views, self.lanes, self.seed = stores, views, lanes, seed
+        self.stores, self.views, self.lanes, self.seed, self.split = stores, views, lanes, seed, split
         self.shards = [
             (index, shard)
             for index, store in enumerate(stores)
             for shard in range(store.layout.shards)
-            if len(store.layout.rows_in(shard, "train"))
+            if len(store.layout.rows_in(shard, split))
         ]
         sizes = np.array([len(stores[index].layout.operators_in(shard)) for index, shard in self.shards])
         pairs = np.array(
@@ -73,4 +80,4 @@ class ShardStream:
     def _load(self, index: int) -> Loaded:
         which, shard = self.shards[index]
         store = self.stores[which]
-        return store.read(shard, self.views[which].sources), store.layout.rows_in(shard, "train")
+        return store.read(shard, self.views[which].sources), store.layout.rows_in(shard, self.split)

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Float32, Int
 
 from genicon_models.spec import Axis, Task, Variable
-from pipeline.config.experiment import Experiment
+from pipeline.config.experiment import Bounds, Experiment
 from pipeline.store.reading import Shard
 
 
@@ -94,6 +94,10 @@ class Views:
             axis = self.experiment.grid[coordinate]
             period = axis.period if len(kept) == axis.points else None
             axes.append(Axis(name=coordinate, grid=tuple(axis.values[kept[0] : kept[-1] + 1]), period=period))
+        bounds = self.experiment.setting_of(name, self.experiment.bounds) or Bounds()
         return Variable(
-            axes=tuple(axes), noisy=bool(axes) and self.experiment.has_point_noise(self.experiment.view(name).of)
+            axes=tuple(axes),
+            noisy=bool(axes) and self.experiment.has_point_noise(self.experiment.view(name).of),
+            bounds=(bounds.least, bounds.most),
+            log_above=self.experiment.setting_of(name, self.experiment.log_above),
         )

@@ -36,7 +36,7 @@ from pipeline.runtime.storage import (
     writing,
 )
 from pipeline.store.layout import FORMAT_VERSION, SPLITS, Layout, split_of
-from pipeline.store.reading import COMPLETE, DESCRIPTION, DamagedShardError, Store
+from pipeline.store.reading import COMPLETE, DESCRIPTION, DamagedShardError, Shard, Store
 
 LOCK = ".lock"
 
@@ -122,34 +122,50 @@ def shard_writer(store: Store) -> Callable[[int], tuple[Redraws, bool]]:
     return partial(_ensure_shard, store)
 
 
-def _ensure_shard(store: Store, shard: int) -> tuple[Redraws, bool]:
+def is_sound(store: Store, shard: int) -> bool:
     try:
         store.read(shard, store.experiment.stored)
     except DamagedShardError:
-        return _write_shard(store, shard), True
-    operators, counts = len(store.layout.operators_in(shard)), read_json(store.mark_of(shard)).get("redrawn", {})
-    return Redraws(operators, operators * store.experiment.simulate.pairs, **counts), False
+        return False
+    return True
+
+
+def _ensure_shard(store: Store, shard: int) -> tuple[Redraws, bool]:
+    operators, size = store.layout.operators_in(shard), block_size(store.experiment)
+    if is_sound(store, shard):
+        counts = read_json(store.mark_of(shard)).get("redrawn", {})
+        return Redraws(len(operators), len(operators) * store.experiment.simulate.pairs, **counts), False
+    blocks = [simulate_block(store.experiment, start // size) for start in operators[::size]]
+    redraws = sum((block.redraws(len(operators) - index * size) for index, block in enumerate(blocks)), Redraws())
+    arrays = {
+        name: np.concatenate([one.arrays[name] for one in blocks])[: len(operators)] for name in store.experiment.stored
+    }
+    write_shard(store, shard, arrays, redraws)
+    return redraws, True
 
 
 def _counts(redraws: Redraws) -> dict[str, int]:
     return {"blew_up": redraws.blew_up, "replaced": redraws.replaced}
 
 
-def _write_shard(store: Store, shard: int) -> Redraws:
-    operators, size = store.layout.operators_in(shard), block_size(store.experiment)
-    blocks = [simulate_block(store.experiment, start // size) for start in operators[::size]]
+def write_shard(store: Store, shard: int, arrays: Shard, redraws: Redraws) -> None:
+    operators, sizes = store.layout.operators_in(shard), {}
     remove(store.mark_of(shard))
-    sizes = {}
     for name in store.experiment.stored:
         key, files = store.key_of(name, shard), dict[str, Any]()
         array = store.array_over(name, files).with_config({"write_empty_chunks": True})
-        array[operators.start : operators.stop] = np.concatenate([one.arrays[name] for one in blocks])[: len(operators)]
+        array[operators.start : operators.stop] = arrays[name]
         write_bytes(f"{store.location}/{name}/{key}", files[key].as_numpy_array().data, durable=False)
         sizes[name] = len(files[key])
-    redraws = sum((block.redraws(len(operators) - index * size) for index, block in enumerate(blocks)), Redraws())
     content = {"operators": [operators.start, operators.stop], "bytes": sizes, "redrawn": _counts(redraws)}
     write_bytes(store.mark_of(shard), json.dumps(content).encode(), durable=False)
-    return redraws
+
+
+def discard_store(location: str) -> None:
+    """All but its lock. The description goes last, so that what is left is always known for a store."""
+    for name in sorted(names_in(location), key=lambda name: name == DESCRIPTION):
+        if not name.startswith(LOCK):
+            remove(f"{location}/{name}")
 
 
 def finish_store(store: Store, redraws: Redraws) -> None:

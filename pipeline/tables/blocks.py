@@ -1,6 +1,6 @@
 """A table of any length, as blocks of whole prompts."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,24 +10,23 @@ import pandas as pd
 from genicon_models.errors import InputError
 from pipeline.tables import files
 from pipeline.tables.cells import Sheet
+from pipeline.tables.naming import Naming
 
 MAX_PROMPT_ROWS = 5_000_000
 
 
-def in_blocks[Result](
-    file: Path, source: str, names: Sequence[str], use: Callable[[Iterable[Sheet]], Result]
-) -> Result:
+def in_blocks[Result](file: Path, source: str, naming: Naming, use: Callable[[Iterable[Sheet]], Result]) -> Result:
     """`use` is called again, with the table whole, if its blocks do not make sense alone and it is not too long."""
     if files.is_long(file):
         try:
-            return use(_whole_prompts(files.read_pieces(file, source, names)))
+            return use(_whole_prompts(map(naming.applied, files.read_pieces(file, source, naming.meanings))))
         except InputError as error:
             if file.stat().st_size > files.MAX_BYTES:
                 limit = f"{files.MAX_BYTES / 1e6:g} MB"
                 raise InputError(
                     f"{error}\nIn a table over {limit}, each prompt's rows must follow one another."
                 ) from None
-    return use([files.read_sheet(file, source, names)])
+    return use([naming.applied(files.read_sheet(file, source, naming.meanings))])
 
 
 def _whole_prompts(pieces: Iterable[Sheet]) -> Iterator[Sheet]:

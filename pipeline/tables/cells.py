@@ -11,7 +11,8 @@ from jaxtyping import Float64
 from genicon_models.errors import InputError
 
 NOT_OBSERVED = ["", "na", "n/a", "#n/a", "nan", "null", "none", "-", "–", "—"]
-_NUMBER = r"[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[+-]?[0-9]+)?"
+TOP_ROWS = 100
+NUMBER = r"[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[+-]?[0-9]+)?"
 _THOUSANDS = r"[+-]?[1-9][0-9]{0,2},[0-9]{3}"
 
 
@@ -19,8 +20,14 @@ def plain_name(name: object) -> str:
     return str(name).strip().casefold()
 
 
-def _as_text(column: pd.Series) -> pd.Series:
+def as_text(column: pd.Series) -> pd.Series:
     return column.astype("string[pyarrow]").fillna("").str.strip()
+
+
+def is_prose(column: pd.Series) -> bool:
+    """Whether it has words and no number, as a column of notes does."""
+    text = as_text(column).str.lower()
+    return not text.isin(NOT_OBSERVED).all() and not text.str.fullmatch(NUMBER).any()
 
 
 @dataclass(frozen=True)
@@ -32,17 +39,17 @@ class Sheet:
     @classmethod
     def of_frame(cls, frame: pd.DataFrame, source: str, rows_above: int = 0) -> Self:
         frame = frame.reset_index(drop=not any(frame.index.names))
-        return cls(frame.rename(columns=plain_name).set_axis(frame.index + rows_above + 1), source)
+        return cls(frame.rename(columns=lambda name: str(name).strip()).set_axis(frame.index + rows_above + 1), source)
 
     @classmethod
     def under_header(cls, cells: pd.DataFrame, source: str, decimal_comma_likely: bool) -> Self:
         """From cells of text whose first row is the header."""
-        cells = cells.apply(_as_text)
+        cells = cells.apply(as_text)
         header, body = cells.iloc[0], cells.iloc[1:]
         # Tables pasted one under another repeat their header.
         body = body[~(body == header).all(axis=1)]
         named = int(np.flatnonzero(header != "")[-1]) + 1
-        sheet = cls(body.iloc[:, :named].set_axis(header[:named].map(plain_name), axis=1), source, decimal_comma_likely)
+        sheet = cls(body.iloc[:, :named].set_axis(list(header[:named]), axis=1), source, decimal_comma_likely)
         sheet.refuse(
             (body.iloc[:, named:] != "").any(axis=1),
             "there are more cells than the header has names. If commas mark decimals, separate cells with semicolons.",
@@ -50,18 +57,25 @@ class Sheet:
         return sheet
 
     def has(self, name: str) -> bool:
-        if (count := list(self.cells.columns).count(plain_name(name))) > 1:
+        if (count := list(map(plain_name, self.cells.columns)).count(plain_name(name))) > 1:
             raise InputError(f"{self.source}: two columns are named '{name}'. Rename or remove one.")
         return count == 1
 
+    def column(self, name: str) -> pd.Series:
+        return self.cells.iloc[:, list(map(plain_name, self.cells.columns)).index(plain_name(name))]
+
+    def row_names(self) -> list[str]:
+        """What the first cells of the top rows say, where a wide sheet names its runs' settings."""
+        return list(map(plain_name, self.cells.iloc[:TOP_ROWS, :1].to_numpy().ravel()))
+
     def labels(self, name: str) -> pd.Series:
-        text = _as_text(self.cells[name] if self.has(name) else pd.Series("", self.cells.index))
+        text = as_text(self.column(name) if self.has(name) else pd.Series("", self.cells.index))
         # Whole numbers come back from many programs as 1.0.
         return text.str.removesuffix(".0") if text.str.fullmatch(r"([0-9]+(\.0)?)?").all() else text
 
     def numbers(self, names: Sequence[str]) -> dict[str, Float64[np.ndarray, " row"]]:
         """NaN where a cell is empty. The columns are read together because they share one decimal mark."""
-        columns = {name: self.cells[plain_name(name)] for name in names}
+        columns = {name: self.column(name) for name in names}
         texts = {
             name: self._number_text(name, column)
             for name, column in columns.items()
@@ -86,9 +100,9 @@ class Sheet:
         raise InputError(f"{self.source}, row {self.cells.index[position]}: {cause}")
 
     def _number_text(self, name: str, column: pd.Series) -> pd.Series:
-        text = _as_text(column).str.lower().str.replace("−", "-")
+        text = as_text(column).str.lower().str.replace("−", "-")
         text = text.mask(text.isin(NOT_OBSERVED), "")
-        for position in np.flatnonzero(~text.str.fullmatch(f"({_NUMBER})?"))[:1]:
+        for position in np.flatnonzero(~text.str.fullmatch(f"({NUMBER})?"))[:1]:
             self.fail(
                 position,
                 f"{name} is '{column.iloc[position]!s:.40}', which is not a plain finite number. "

@@ -17,6 +17,7 @@ from genicon_models.errors import InputError
 from pipeline.runtime.home import absolute
 from pipeline.runtime.storage import reading, size_of
 from pipeline.tables.cells import Sheet, plain_name
+from pipeline.tables.naming import USUAL_NAMES
 
 # Of a table that has to be read whole.
 MAX_BYTES = 250_000_000
@@ -39,7 +40,7 @@ def read_sheet(file: Path, source: str, names: Iterable[str]) -> Sheet:
     """The table in a file. Its index holds the row numbers that an editor or spreadsheet shows."""
     if file.stat().st_size > MAX_BYTES:
         raise InputError(f"{source} is over the limit of {MAX_BYTES / 1e6:g} MB. Save it as CSV or Parquet.")
-    content, wanted = file.read_bytes(), set(map(plain_name, names))
+    content, wanted = file.read_bytes(), list(map(plain_name, names))
     with _explained(source):
         match _kind(file):
             case "parquet":
@@ -75,7 +76,7 @@ def read_pieces(file: Path, source: str, names: Iterable[str]) -> Iterator[Sheet
             encoding = _decode(head + b"\0" * (len(head) % 2)).original_encoding
             content.seek(0)
             text = io.TextIOWrapper(content, encoding, newline=None)
-            yield from _read_text(iter(lambda: text.readlines(PIECE_BYTES), []), source, set(map(plain_name, names)))
+            yield from _read_text(iter(lambda: text.readlines(PIECE_BYTES), []), source, list(map(plain_name, names)))
 
 
 def _kind(file: Path) -> str:
@@ -94,7 +95,7 @@ def _decode(content: bytes) -> UnicodeDammit:
     return UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"])
 
 
-def _read_text(pieces: Iterable[list[str]], source: str, wanted: set[str]) -> Iterator[Sheet]:
+def _read_text(pieces: Iterable[list[str]], source: str, wanted: Sequence[str]) -> Iterator[Sheet]:
     lines = next(pieces := iter(pieces))
     top = [line.removeprefix("\ufeff") for line in lines[:HEADER_WITHIN_ROWS]]
     headers = {
@@ -124,7 +125,7 @@ def _read_text(pieces: Iterable[list[str]], source: str, wanted: set[str]) -> It
         above += len(cells) - 1
 
 
-def _read_excel(content: bytes, source: str, wanted: set[str]) -> Sheet:
+def _read_excel(content: bytes, source: str, wanted: Sequence[str]) -> Sheet:
     sheets = pd.read_excel(io.BytesIO(content), None, header=None, dtype=str, keep_default_na=False, engine="openpyxl")
     headers = {
         name: _find_header(cells[:HEADER_WITHIN_ROWS].to_numpy().tolist(), wanted) for name, cells in sheets.items()
@@ -139,11 +140,14 @@ def _read_excel(content: bytes, source: str, wanted: set[str]) -> Sheet:
     return Sheet.under_header(cells.set_axis(cells.index + 1), source, decimal_comma_likely=False)
 
 
-def _find_header(rows: Sequence[Sequence[object]], wanted: set[str]) -> tuple[int, int]:
+def _find_header(rows: Sequence[Sequence[object]], wanted: Sequence[str]) -> tuple[int, int]:
     """How many wanted names the best row has, and its position."""
-    matches = [len(wanted.intersection(map(plain_name, row))) for row in rows] or [0]
+    matches = [len(set(wanted).intersection(map(plain_name, row))) for row in rows] or [0]
     return max(matches), matches.index(max(matches))
 
 
-def _no_header(source: str, wanted: set[str]) -> InputError:
-    return InputError(f"{source}: no row names the columns. Add a header with {', '.join(sorted(wanted))}.")
+def _no_header(source: str, wanted: Sequence[str]) -> InputError:
+    proper = [name for name in wanted if name.isidentifier() and name not in USUAL_NAMES]
+    return InputError(
+        f"{source}: no row names the columns. Add a header with {', '.join(proper)}, or name yours with --columns."
+    )

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from itertools import groupby
 
 import numpy as np
-import pandas as pd
-from jaxtyping import Bool, Float64, Int
+from jaxtyping import Float64
 
 from genicon_models.errors import InputError
 from genicon_models.limits import MAX_POINTS
@@ -25,9 +24,9 @@ from genicon_models.prompts import (
 )
 from genicon_models.spec import ModelSpec, Points, Variable
 from pipeline.tables.cells import Sheet, plain_name
+from pipeline.tables.rows import LABELS, Numbers, Rows, gather_rows, observed
 
-LABELS = ("prompt", "pair", "role")
-Numbers = dict[str, Float64[np.ndarray, " row"]]
+Found = tuple[Rows, Pair]
 # Positions along some coordinates.
 Positions = dict[str, Float64[np.ndarray, " position"]]
 
@@ -49,12 +48,12 @@ def column_names(spec: ModelSpec) -> list[str]:
 
 def ignored_columns(sheet: Sheet, spec: ModelSpec) -> list[str]:
     known = {"", *map(plain_name, column_names(spec))}
-    return [name for name in sheet.cells.columns if name not in known]
+    return [name for name in sheet.cells.columns if plain_name(name) not in known]
 
 
 def as_prompts(posed: Sequence[Posed]) -> list[Prompt]:
-    """Neighbouring questions of one prompt are asked together, so that its demos are read once."""
-    runs = (list(run) for _, run in groupby(posed, key=lambda one: one.prompt))
+    """Neighbouring questions with the same demos are asked together, so that those are read once."""
+    runs = (list(run) for _, run in groupby(posed, key=lambda one: (one.prompt, *map(id, one.demos))))
     return [Prompt(run[0].demos, [one.question for one in run]) for run in runs]
 
 
@@ -86,99 +85,61 @@ def parse_points(texts: Sequence[str], spec: ModelSpec) -> Positions:
 
 def pose_questions(sheet: Sheet, spec: ModelSpec, task: str | None = None, at: Positions | None = None) -> list[Posed]:
     """The table's questions, in order of first appearance."""
-    check_task(spec, task)
-    numbers = _read_numbers(sheet, spec, task)
-    filled = np.any([~np.isnan(column) for column in numbers.values()], axis=0)
-    prompts, pairs, roles = _read_labels(sheet, filled)
-    owners = pd.factorize(pd.factorize(prompts)[0] * len(pairs) + pd.factorize(pairs)[0])[0]
-    _check_domains(sheet, spec, numbers)
-    numbers |= {name: _without_repeats(sheet, name, spec.variables[name], numbers, owners) for name in spec.variables}
-
-    kept = np.flatnonzero(filled)
-    kept = kept[owners[kept].argsort(kind="stable")]
-    demos: dict[str, list[tuple[int, Pair]]] = defaultdict(list)
-    asked: list[tuple[int, Question]] = []
-    for rows in np.split(kept, np.flatnonzero(np.diff(owners[kept])) + 1) if len(kept) else []:
-        first, own = rows[0], {name: column[rows] for name, column in numbers.items()}
-        try:
-            pair = as_pair(spec, _observed(spec, own))
-            if _is_demo(spec, pair, set(roles[rows]) - {""}, task):
-                demos[prompts[first]].append((first, pair))
-            else:
-                asked.append((first, _question(spec, pair, own, task, at or {})))
-        except InputError as error:
-            sheet.fail(first, f"pair '{pairs[first]}': {error}")
-    if not asked:
+    demos, others = _sort_pairs(sheet, spec, task)
+    if not others:
         raise InputError(
-            f"{sheet.source} asks no question. Add a pair whose {' or '.join(spec.predicted)} is left empty, "
-            "or mark a half-finished one with `question` in a column named role."
+            f"{sheet.source} asks no question. Add a pair whose {' or '.join(spec.predicted)} is left empty, mark a "
+            "half-finished one with `question` in a column named role, or score the model with --leave-one-out."
         )
-
-    shown = {prompt: [pair for _, pair in found] for prompt, found in demos.items()}
-    for prompt, task_name in dict.fromkeys((prompts[first], question.task) for first, question in asked):
-        for first, pair in demos[prompt]:
-            try:
-                check_demo(spec, pair, task_name)
-                Prompt(shown[prompt], [])
-            except InputError as error:
-                sheet.fail(first, f"pair '{pairs[first]}': {error}")
-    return [
-        Posed(prompts[first] or "1", pairs[first], shown.get(prompts[first], []), question) for first, question in asked
-    ]
+    posed, shown = [], {prompt: [pair for _, pair in found] for prompt, found in demos.items()}
+    for rows, pair in others:
+        with rows.blamed():
+            question = _question(spec, pair, rows.numbers, task, at or {})
+        posed.append(Posed(rows.prompt, rows.pair, shown.get(rows.prompt, []), question))
+    for prompt, task_name in dict.fromkeys((one.prompt, one.question.task) for one in posed):
+        _check_demos(spec, demos[prompt], task_name)
+    return posed
 
 
-def _read_numbers(sheet: Sheet, spec: ModelSpec, task: str | None) -> Numbers:
+def pose_left_out(sheet: Sheet, spec: ModelSpec, task: str | None = None) -> list[Posed]:
+    """Each demo as a question to the others of its prompt, with its own readings as the truth."""
+    demos, posed = _sort_pairs(sheet, spec, task)[0], []
+    wanted = spec.tasks[task := task or next(iter(spec.tasks))]
+    for found in demos.values():
+        _check_demos(spec, found, task)
+        for rows, pair in found if len(found) > 1 else ():
+            given, at = (
+                {name: pair[name] for name in wanted.condition},
+                {name: pair[name].points for name in wanted.qoi},
+            )
+            others, truth = [other for _, other in found if other is not pair], {name: pair[name].values for name in at}
+            posed.append(Posed(rows.prompt, rows.pair, others, Question(given, task, at), truth))
+    if not posed:
+        raise InputError(f"{sheet.source}: --leave-one-out needs a prompt with two or more complete pairs.")
+    return posed
+
+
+def _sort_pairs(sheet: Sheet, spec: ModelSpec, task: str | None) -> tuple[dict[str, list[Found]], list[Found]]:
+    """Each prompt's demos, and all other pairs."""
+    check_task(spec, task)
     tasks = [spec.tasks[task]] if task else spec.tasks.values()
-    variables = [name for name in spec.variables if all(name in one.variables for one in tasks)]
-    coordinates = [coordinate for name in variables for coordinate in spec.variables[name].coordinates]
-    if missing := [name for name in ["pair", *coordinates, *variables] if not sheet.has(name)]:
-        found = ", ".join(f"{name:.30}" for name in sheet.cells.columns[:20])
-        raise InputError(f"{sheet.source} has no column '{missing[0]}'. Add it, or rename one of: {found}.")
-    present = sheet.numbers([name for name in [*spec.coordinates, *spec.variables] if sheet.has(name)])
-    return dict.fromkeys([*spec.coordinates, *spec.variables], np.full(len(sheet.cells), np.nan)) | present
+    needed = [name for name in spec.variables if all(name in one.variables for one in tasks)]
+    demos, others = defaultdict[str, list[Found]](list), list[Found]()
+    for rows in gather_rows(sheet, spec.variables, needed):
+        with rows.blamed():
+            pair = as_pair(spec, observed(spec.variables, rows.numbers))
+            if _is_demo(spec, pair, rows.roles, task):
+                demos[rows.prompt].append((rows, pair))
+                Prompt([pair] * len(demos[rows.prompt]), [])  # too many are refused at once
+            else:
+                others.append((rows, pair))
+    return demos, others
 
 
-def _read_labels(sheet: Sheet, filled: Bool[np.ndarray, " row"]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    prompts, pairs, roles = map(sheet.labels, LABELS)
-    roles = roles.str.lower()
-    sheet.refuse(filled & (pairs == ""), "the pair is not named. Repeat its name on each of its rows.")
-    if (prompts != "").any():
-        sheet.refuse(filled & (prompts == ""), "the prompt is not named. Repeat its name on each of its rows.")
-    sheet.refuse(filled & ~roles.isin(["", "demo", "question"]), "the role must be demo, question or empty.")
-    return prompts.to_numpy(object), pairs.to_numpy(object), roles.to_numpy(object)
-
-
-def _check_domains(sheet: Sheet, spec: ModelSpec, numbers: Numbers) -> None:
-    for coordinate in spec.coordinates:
-        positions = numbers[coordinate]
-        axes = {name: axis for name, one in spec.variables.items() for axis in one.axes if axis.name == coordinate}
-        nowhere = ~np.isnan(positions) & ~np.any([axis.holds(positions) for axis in axes.values()], axis=0)
-        for name, axis in axes.items():
-            seen = ~np.isnan(numbers[name])
-            sheet.refuse(seen & np.isnan(positions), f"{name} is given, but not its {coordinate}. Fill that in.")
-            for row in np.flatnonzero(nowhere | (seen & ~axis.holds(positions)))[:1]:
-                sheet.fail(row, axis.outside(positions[row]))
-
-
-def _without_repeats(
-    sheet: Sheet, name: str, variable: Variable, numbers: Numbers, owners: Int[np.ndarray, " row"]
-) -> Float64[np.ndarray, " row"]:
-    """The variable's column, with each reading on only one row. Two values for one point are refused."""
-    places = {"pair": owners, **{coordinate: numbers[coordinate] for coordinate in variable.coordinates}}
-    readings = pd.DataFrame({**places, name: numbers[name]}).dropna().drop_duplicates()
-    for row in readings.index[readings.duplicated(list(places))][:1]:
-        where = f" at this {' and '.join(variable.coordinates)}" if variable.axes else ""
-        sheet.fail(row, f"this pair already has another value of {name}{where}. Keep one, or name a new pair.")
-    return readings[name].reindex(range(len(owners))).to_numpy()
-
-
-def _observed(spec: ModelSpec, own: Numbers) -> dict[str, object]:
-    observed: dict[str, object] = {}
-    for name, variable in spec.variables.items():
-        if (seen := ~np.isnan(own[name])).any():
-            points = np.transpose([own[coordinate][seen] for coordinate in variable.coordinates])
-            observed[name] = (points, own[name][seen]) if variable.axes else own[name][seen][0]
-    return observed
+def _check_demos(spec: ModelSpec, demos: Sequence[Found], task: str) -> None:
+    for rows, pair in demos:
+        with rows.blamed():
+            check_demo(spec, pair, task)
 
 
 def _is_demo(spec: ModelSpec, pair: Pair, roles: set[str], task: str | None) -> bool:

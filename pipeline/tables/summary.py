@@ -12,6 +12,7 @@ from genicon_models.spec import ModelSpec
 from pipeline.tables.prompts import Posed, as_prompts
 
 QUANTILES = {"q05": 0.05, "q25": 0.25, "q50": 0.5, "q75": 0.75, "q95": 0.95}
+CURVE_BAND, CURVE_LEVEL = ("curve_low", "curve_high"), 0.9
 # Questions are answered in groups of about this many sampled values, which bounds memory.
 VALUES_PER_GROUP = 2**22
 MAX_GROUP = 256
@@ -25,13 +26,16 @@ def cells_in(posed: Posed) -> int:
     return sum(map(len, posed.question.at.values()))
 
 
-def in_groups(posed: Sequence[Posed], samples: int) -> list[Sequence[Posed]]:
-    size = group_size(samples, max(map(cells_in, posed)))
+def in_groups(spec: ModelSpec, posed: Sequence[Posed], samples: int) -> list[Sequence[Posed]]:
+    # A prediction keeps its samples on the whole grid too, however few points were asked for.
+    size = group_size(samples, max(*map(cells_in, posed), *(spec.variables[name].size for name in spec.predicted)))
     return [posed[start : start + size] for start in range(0, len(posed), size)]
 
 
-def predict(predictor: Predictor, posed: Sequence[Posed], samples: int, seed: int) -> list[Prediction]:
-    return [one for answers in predictor.answer(as_prompts(posed), samples, seed) for one in answers]
+def predict(
+    predictor: Predictor, posed: Sequence[Posed], samples: int, seed: int, noise_free: bool = False, check: bool = True
+) -> list[Prediction]:
+    return [one for answers in predictor.answer(as_prompts(posed), samples, seed, noise_free, check) for one in answers]
 
 
 def summarise(spec: ModelSpec, posed: Sequence[Posed], predictions: Sequence[Prediction]) -> pa.Table:
@@ -67,6 +71,8 @@ def summarise(spec: ModelSpec, posed: Sequence[Posed], predictions: Sequence[Pre
     if truths := [one.truth[name] for one, name, _ in curves if one.truth]:
         columns["truth"] = numbers(truths)
     columns["mode_" if "mode" in spec.coordinates else "mode"] = numbers([curve.mode for _, _, curve in curves])
+    bands = [curve.curve_band(CURVE_LEVEL) for _, _, curve in curves]
+    columns |= {column: numbers([edges[side] for edges in bands]) for side, column in enumerate(CURVE_BAND)}
     return pa.table(columns)
 
 

@@ -56,6 +56,7 @@ class Rank:
             prompts_per_lane=plan.prompts_per_lane,
             questions=plan.questions,
             samples=plan.samples,
+            most_demos=plan.most_demos,
         )
 
     def train(self, on_tick: Callable[[Tick], None], on_checkpoint: Callable[[], None]) -> None:

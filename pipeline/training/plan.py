@@ -11,7 +11,8 @@ from genicon_models.components import SMOOTH_RANK, Components
 from genicon_models.errors import InputError
 from genicon_models.networks.point_tokens import require_few_tokens
 from genicon_models.patches import choose_patches
-from genicon_models.spec import Architecture
+from genicon_models.spec import Architecture, Variable
+from pipeline.config.equations import Imported
 from pipeline.config.experiment import Training
 from pipeline.runtime.cluster import Capacity
 from pipeline.runtime.console import counted
@@ -46,6 +47,9 @@ PRESETS = {
 }
 # Adversarial training takes six updates a step, and is unstable at the rates that suit a score.
 ADVERSARIAL_RATE_SHARE = 0.2
+FINE_TUNING_RATE_SHARE = 0.2
+# How often each of few pairs is a question, and between how many steps that sets the budget.
+PASSES, FINE_TUNING_PASSES, FEW_DATA_STEPS = 100, 50, (100, 2500)
 LIPSCHITZ = 10.0
 SCORED_SAMPLES = 4
 # With a token for each point, a layer keeps about this much for each two tokens of a question: under a score, and
@@ -83,6 +87,11 @@ class Plan:
     seed: int
     lipschitz: float | None = None  # of the critic; None where the objective is a score
     weight_decay: float = 0.0
+    fewer_demos: int | None = None  # than a fine-tuned model takes
+
+    @property
+    def most_demos(self) -> int:
+        return self.architecture.max_demos if self.fewer_demos is None else self.fewer_demos
 
     @property
     def samples(self) -> int:
@@ -118,11 +127,21 @@ def fit_workers(capacity: Capacity, wanted: int | None, on_gpus: bool, batch: in
 
 
 def make_plan(
-    settings: Training, workers: Workers, views: Sequence[Views], components: Mapping[str, Components]
+    settings: Training,
+    workers: Workers,
+    views: Sequence[Views],
+    components: Mapping[str, Components],
+    start: Architecture | None = None,
 ) -> Plan:
+    """`start` is that of a model to fine-tune."""
+    if start:
+        kept = {"network": start.network, "depth": start.depth, "patches": start.patches, "demos": start.max_demos}
+        settings = settings.model_copy(
+            update=kept | ({} if start.generative else {"objective": "score", "lipschitz": None})
+        )
     patches, tiling = choose_patches(components.values(), settings.patches if settings.network == "compact" else 1)
     too_rich = [name for name, found in components.items() if found.rank(1) > SMOOTH_RANK]
-    if settings.network == "least_squares" and too_rich:
+    if settings.network == "least_squares" and too_rich and not start:
         raise InputError(
             f"train.network: least_squares takes variables of up to {SMOOTH_RANK} components, and {too_rich[0]} has "
             "more. Use the compact network."
@@ -138,8 +157,14 @@ def make_plan(
         each = ATTENTION_BYTES[adversarial] * tokens**2 * depth * questions
         batch = settings.batch or max(1, min(batch, int(ATTENTION_MEMORY[workers.on_gpus] // each)))
     lanes = max(min(LANES, batch), workers.count)
+    steps = settings.steps
+    if not (steps or settings.minutes) and (start or isinstance(views[0].experiment.equation, Imported)):
+        steps = _steps_for_few_data(views, batch * questions, FINE_TUNING_PASSES if start else PASSES)
+    rate_share = (ADVERSARIAL_RATE_SHARE if adversarial else 1) * (FINE_TUNING_RATE_SHARE if start else 1)
     return Plan(
-        architecture=Architecture(
+        fewer_demos=demos if start and demos < start.max_demos else None,
+        architecture=start
+        or Architecture(
             generative=settings.model == "genicon",
             width=settings.width or preset.width,
             depth=depth,
@@ -152,9 +177,9 @@ def make_plan(
         lanes=lanes,
         prompts_per_lane=-(-batch // lanes),
         questions=questions,
-        minutes=None if settings.steps else settings.minutes or preset.minutes,
-        steps=settings.steps,
-        learning_rate=settings.learning_rate or preset.learning_rate * (ADVERSARIAL_RATE_SHARE if adversarial else 1),
+        minutes=None if steps else settings.minutes or preset.minutes,
+        steps=steps,
+        learning_rate=settings.learning_rate or preset.learning_rate * rate_share,
         bfloat16=settings.precision == "bfloat16" if settings.precision else workers.on_gpus,
         seed=settings.seed,
         weight_decay=settings.weight_decay,
@@ -162,7 +187,19 @@ def make_plan(
     )
 
 
-def survey(stores: Sequence[Store], views: Sequence[Views]) -> dict[str, Components]:
+def _steps_for_few_data(views: Sequence[Views], questions_per_step: int, passes: int) -> int | None:
+    """In the usual minutes a network would learn them by heart. None where they are too many for that."""
+    pairs = sum(
+        view.experiment.simulate.operators * view.experiment.simulate.pairs * max(map(view.starting_frames, view.tasks))
+        for view in views
+    )
+    steps = max(FEW_DATA_STEPS[0], passes * pairs // questions_per_step)
+    return steps if steps <= FEW_DATA_STEPS[1] else None
+
+
+def survey(
+    stores: Sequence[Store], views: Sequence[Views], variables: Mapping[str, Variable] | None = None
+) -> dict[str, Components]:
     """Each variable's principal components, from training operators in the first few shards."""
     random = np.random.default_rng(0)
     taken = []
@@ -177,5 +214,5 @@ def survey(stores: Sequence[Store], views: Sequence[Views]) -> dict[str, Compone
             taken.append(view.take(store.read(shard, view.sources), rows, view.task_names[0], 1, random))
     return {
         name: Components.of(variable, torch.from_numpy(np.concatenate([pairs[name][:, 0] for pairs in taken])))
-        for name, variable in views[0].variables.items()
+        for name, variable in (variables or views[0].variables).items()
     }

@@ -6,12 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
+from genicon_models.calibration import Calibration
+from genicon_models.folder import write_model
 from pipeline.config.loading import load_experiment
 from pipeline.stages.simulation import simulate
 from tests.helpers import RIG, stored_pairs, train_here
 
 # Between them: one token and several, a ring and an interval, scalars, views, several tasks, tiles,
-# point noise and gaps, and each network and objective.
+# point noise and gaps, listed points, bounds and a logarithm, and each network and objective.
 EXAMPLES = {
     "rig": (str(RIG), {}, {"patches": 1}),
     "ring": ("conservation_laws", {"grid.x.points": 16}, {"patches": 4}),
@@ -21,10 +23,12 @@ EXAMPLES = {
         {"patches": 4},
     ),
     "equations": ("reaction_diffusion", {"grid.x.points": 51}, {"network": "least_squares", "depth": 2}),
+    "drug": ("pharmacokinetics", {}, {}),
     "contest": ("poisson_noisy", {"grid.x.points": 6}, {"objective": "kl", "network": "compact", "steps": 50}),
     "decoder": ("poisson_noisy", {"grid.x.points": 6}, {"network": "decoder", "objective": "kl", "steps": 50}),
     "encoder": ("poisson_noisy", {"grid.x.points": 6}, {"network": "encoder_decoder"}),
 }
+CALIBRATIONS = {"drug": Calibration({"forward": {"begun": 9.0}}, {"forward": {"conc": [1.0, 1.2, 0.7]}})}
 
 
 def save_example(folder, conf, settings, method):
@@ -32,6 +36,8 @@ def save_example(folder, conf, settings, method):
     store = simulate(experiment, str(folder / "store.zarr"), workers=1)
     training = {"steps": 200, "batch": 8, "width": 32, "depth": 1, **method}
     model = train_here(store, save_to=folder / "checkpoint", **training)
+    model.model.calibration = CALIBRATIONS.get(folder.name, model.model.calibration)
+    write_model(folder / "checkpoint", model.model, {})
     answers = []
     for name, task in model.spec.tasks.items():
         *demos, last = stored_pairs(store, name, 3)

@@ -10,7 +10,7 @@ from functools import lru_cache
 from pathlib import Path
 from types import ModuleType
 
-from pipeline.config.expressions import TRUTH_VALUED, Call, Node
+from genicon_models.expressions.parsing import TRUTH_VALUED, Call, Node
 from pipeline.runtime.code_cache import cache_folder, import_file, write_cached
 
 _SCALAR_FORMS = {

@@ -3,7 +3,16 @@
 from collections.abc import Mapping, Sequence
 
 from genicon_models.errors import InputError, blaming, suggest
-from pipeline.config.expressions import CALCULUS, FIELD_PRIORS, PRIORS, REDUCTIONS, Call, Node, functions_in, parse
+from genicon_models.expressions.parsing import (
+    CALCULUS,
+    FIELD_PRIORS,
+    PRIORS,
+    REDUCTIONS,
+    Call,
+    Node,
+    functions_in,
+    parse,
+)
 
 Coordinates = tuple[str, ...]
 

@@ -1,0 +1,1 @@
+"""The language of configs and of observables."""

@@ -1,0 +1,1 @@
+"""Data sets that users already have, as stores."""

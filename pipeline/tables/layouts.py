@@ -1,0 +1,48 @@
+"""However a user laid a table out, the same columns come of it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+from genicon_models.errors import InputError, suggest
+from genicon_models.predictor import Predictor
+from genicon_models.prompts import check_task
+from genicon_models.spec import ModelSpec
+from pipeline.tables.cells import Sheet
+from pipeline.tables.naming import Naming
+from pipeline.tables.prompts import column_names
+from pipeline.tables.wide import lengthened
+
+
+@dataclass(frozen=True)
+class Layout:
+    spec: ModelSpec
+    naming: Naming
+    task: str | None
+    given: dict[str, float]
+
+    @classmethod
+    def of(
+        cls, model: Predictor, task: str | None = None, columns: Sequence[str] = (), given: Sequence[str] = ()
+    ) -> Self:
+        """`given` are as `--given ambient=21` gives them."""
+        spec, constants = model.spec, {}
+        check_task(spec, task)
+        for text in given:
+            name, _, value = text.partition("=")
+            if (name := name.strip()) not in spec.variables:
+                raise InputError(f"--given: the model has no variable '{name}'. {suggest(name, spec.variables)}")
+            try:
+                constants[name] = float(value)
+            except ValueError:
+                raise InputError(f"--given {text}: write it as {name}=1.5.") from None
+        return cls(spec, Naming.of(column_names(spec), columns, model.units), task, constants)
+
+    def standard(self, sheet: Sheet) -> Sheet:
+        """From a sheet that the naming has been applied to."""
+        sheet = lengthened(sheet, self.spec, self.naming.meanings, self.task)
+        if twice := [name for name in self.given if sheet.has(name)]:
+            raise InputError(f"--given: {sheet.source} has {twice[0]} already. Give it in one place.")
+        if not (self.given and sheet.has("pair")):
+            return sheet
+        return replace(sheet, cells=sheet.cells[sheet.labels("pair") != ""].assign(**self.given))
