@@ -33,7 +33,7 @@ DEMOS_PER_WORST = 16
 
 def cross_check(model: OperatorModel, context: Context) -> dict[str, Float64[Tensor, "prompt #question"]]:
     """Each sign is about 1 or less where the model's spread explains its errors."""
-    batch, signs = context.batch, {}
+    batch, signs = context.batch, dict[str, Tensor]()
     (prompts, questions), demos = batch.task.shape, batch.demos
     most = model.spec.architecture.max_demos
     # In an order that follows from their content.
@@ -42,9 +42,8 @@ def cross_check(model: OperatorModel, context: Context) -> dict[str, Float64[Ten
     order = order.argsort(dim=1)
     fold = math.ceil(demos / FOLDS)
     if demos:
-        signs["unaided"], signs["level"], signs["faint"] = map(
-            _geometric_mean, _misfits(model, batch, order[:, None, ::fold], 0)[:, :, 0]
-        )
+        unaided = _misfits(model, batch, order[:, None, ::fold], 0)[:, :, 0]
+        signs |= dict(zip(("unaided", "high", "low", "faint"), map(_geometric_mean, unaided), strict=True))
     if demos > 1 and most:
         others = min(demos - fold, most)
         turns = (torch.arange(0, demos, fold)[:, None] + torch.arange(-others, fold)) % demos
@@ -72,7 +71,7 @@ def _has_readings(batch: Batch, name: str) -> Bool[Tensor, "prompt question"]:
 
 def _misfits(
     model: OperatorModel, batch: Batch, chosen: Int[Tensor, "prompt trial pair"], demos: int
-) -> Float64[Tensor, "3 prompt trial asked"]:
+) -> Float64[Tensor, "4 prompt trial asked"]:
     """Each trial is a prompt of the `chosen` pairs, of which all but the first `demos` have their answers hidden."""
     samples = SAMPLES if model.spec.architecture.generative else 1
     noise = shared_noise(samples, max(1, model.spec.noise_width), 0)[:, : model.spec.noise_width].to(model.device)
@@ -112,8 +111,8 @@ def _hidden(readings: Readings, questions: Bool[Tensor, "prompt question"]) -> R
     )
 
 
-def _misfit(codec: Codec, readings: Readings, answer: Generated) -> Float64[Tensor, "3 prompt question"]:
-    """Squared Mahalanobis distances from the samples to the readings: of their shape, and of their level alone.
+def _misfit(codec: Codec, readings: Readings, answer: Generated) -> Float64[Tensor, "4 prompt question"]:
+    """Squared Mahalanobis distances from the samples to the readings: of their shape, and of a high or a low level.
 
     The first is for each direction in which the samples vary. Last comes how many times smaller the readings are.
     """
@@ -150,10 +149,10 @@ def _misfit(codec: Codec, readings: Readings, answer: Generated) -> Float64[Tens
     solved = torch.linalg.solve_ex(widened, torch.cat([covariance, error.mT], dim=-1)).result
     freedom = solved.diagonal(dim1=-2, dim2=-1).sum(dim=-1)
     shape = (error[:, :, 0] * solved[..., -1]).sum(dim=-1) / (freedom + SPARE_FREEDOM)
-    level = error.sum(dim=(2, 3)).square() / (widened * seen[..., None]).sum(dim=(2, 3)).clamp_min(1e-300)
+    level = (total := error.sum(dim=(2, 3))).square() / (widened * seen[..., None]).sum(dim=(2, 3)).clamp_min(1e-300)
     sizes = torch.stack([values - error, values])
     if codec.variable.log_above:
         sizes = sizes.clamp(-LARGEST_LOG, LARGEST_LOG).sinh()
     predicted, found = sizes.norm(dim=(3, 4))
     faintness = (predicted / found).where((found > 0) & reaches_far(codec, readings)[design], 0)
-    return torch.stack([shape, level, faintness]).nan_to_num(math.inf).clamp(0, 1e30)
+    return torch.stack([shape, level * (total > 0), level * (total < 0), faintness]).nan_to_num(math.inf).clamp(0, 1e30)

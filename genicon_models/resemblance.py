@@ -3,6 +3,7 @@
 import torch
 from jaxtyping import Bool, Float64
 from torch import Tensor
+from torch.nn.functional import pad
 
 from genicon_models.batch import Batch, Readings
 from genicon_models.codec import Codec, Encoding, jaggedness
@@ -43,7 +44,19 @@ def smallness(model: OperatorModel, batch: Batch) -> dict[str, Float64[Tensor, "
         groups = {"demos": parts[..., : batch.demos].sum(dim=-1, keepdim=True), "question": parts[..., batch.demos :]}
         for group, (squares, count) in groups.items():
             telling = (squares > 0) & (count >= min(FEWEST_READINGS, codec.variable.size))
-            signs[f"small {group} {name}"] = (usual * count / squares).sqrt().where(telling, 0)
+            signs[f"small_{group} {name}"] = (usual * count / squares).sqrt().where(telling, 0)
+    return signs
+
+
+def excess(model: OperatorModel, batch: Batch) -> dict[str, Float64[Tensor, "prompt question"]]:
+    """How many spreads above and below its usual level each variable gets, in a question or in its demos."""
+    signs = {}
+    for name, codec in model.codecs.items():
+        readings = batch.readings[name]
+        offsets = (readings.values - codec.mean.mean()) / codec.spread * readings.seen[readings.design]
+        for side, most in (("above", offsets.amax(dim=-1)), ("below", -offsets.amin(dim=-1))):
+            in_demos = pad(most[:, : batch.demos], (1, 0)).amax(dim=1, keepdim=True)
+            signs[f"{side} {name}"] = most[:, batch.demos :].maximum(in_demos)
     return signs
 
 

@@ -13,8 +13,8 @@ from tests.watching import User
 PAGE = (ROOT / "docs" / "tutorial.md").read_text()
 
 
-def blocks(language):
-    return re.findall(rf"```{language}\n(.*?)```", PAGE, re.DOTALL)
+def blocks(language, page=PAGE):
+    return re.findall(rf"```{language}\n(.*?)```", page, re.DOTALL)
 
 
 @pytest.fixture(scope="module")
@@ -45,3 +45,15 @@ def test_the_table_is_answered(followed):
     summary = pd.read_csv(answer / "summary.csv")
     assert (len(summary), summary["trusted"].all()) == (61, True)
     assert 0 < pd.read_csv(answer / "observables.csv")["probability"].item() < 1
+
+
+def test_the_page_from_a_spreadsheet_to_a_report(tmp_path):
+    user, page = User(tmp_path), (ROOT / "docs" / "measurements.md").read_text()
+    assert blocks("csv", page) == [(ROOT / "docs" / "rig.csv").read_text()]
+    (user.work / "rig.csv").write_text(*blocks("csv", page))
+    for line in blocks("sh", page):
+        user.run(line.strip())
+    assert json.loads((user.work / "check" / "metrics.json").read_text())["scores"]["temperature"]["rmse"] < 1
+    today, following = pd.read_csv(user.work / "answer" / "observables.csv").dropna().itertuples()
+    assert (today.pair, 0.05 < today.probability < 0.95, following.chance) == ("Today", True, "below 3/256")
+    assert today.trusted

@@ -44,7 +44,9 @@ def opened(locations: Sequence[str], hints: Hints) -> Iterator[tuple[Source, str
         chosen, scratch = parse_columns(hints.columns), stack.enter_context(tempfile.TemporaryDirectory())
         if kind == "table":
             names = dict.fromkeys([*LABELS, *COORDINATES, *hints.wanted, *(hints.like or ()), *chosen.values()])
-            source = from_tables(files, Naming.of(list(names), hints.columns), hints.wanted, hints.like)
+            source = from_tables(
+                files, Naming.of(list(names), hints.columns, also={"operator": "prompt"}), hints.wanted, hints.like
+            )
         elif kind == "hdf5":
             sources = []
             for label, file in files.items():

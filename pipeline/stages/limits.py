@@ -36,5 +36,5 @@ def set_limits(model: OperatorModel, stores: Sequence[Store]) -> None:
     steps = min(MOST_PROMPTS, PROMPTS_PER_OPERATOR * operators) // (LANES * PROMPTS_PER_LANE)
     # Few demos have limits of their own, and so need more than their share of the prompts.
     turns = [replace(episodes, most_demos=min(most, count)) for count in (most, 1, most, 2)]
-    limits = find_limits(model, (turns[step % len(turns)].at(step, range(LANES)).batch for step in range(steps)))
-    model.calibration = replace(model.calibration, limits=limits)
+    batches = (turns[step % len(turns)].at(step, range(LANES)).batch for step in range(steps))
+    model.calibration = replace(model.calibration, limits=find_limits(model, batches, operators))

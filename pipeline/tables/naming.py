@@ -9,7 +9,7 @@ from genicon_models.errors import InputError, suggest
 from pipeline.tables.cells import Sheet, plain_name
 
 # Each stands in where the table has no column of the proper name, and no other of these for it.
-USUAL_NAMES = {"time": "t", "run": "pair", "subject": "pair", "patient": "pair", "operator": "prompt"}
+USUAL_NAMES = {"time": "t", "run": "pair", "subject": "pair", "patient": "pair"}
 
 
 def parse_columns(texts: Sequence[str]) -> dict[str, str]:
@@ -30,10 +30,18 @@ class Naming:
     usual: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, names: Sequence[str], columns: Sequence[str] = (), units: Mapping[str, str] | None = None) -> Self:
+    def of(
+        cls,
+        names: Sequence[str],
+        columns: Sequence[str] = (),
+        units: Mapping[str, str] | None = None,
+        also: Mapping[str, str] | None = None,
+    ) -> Self:
         """`columns` are as `--columns Time=t,Subject=pair` gives them. A heading may end in the model's own units."""
         proper = {plain_name(name): name for name in names}
-        usual = proper | {word: name for word, name in USUAL_NAMES.items() if name in names and word not in proper}
+        usual = proper | {
+            word: name for word, name in {**USUAL_NAMES, **(also or {})}.items() if name in names and word not in proper
+        }
         for word, name in list(usual.items()):
             if unit := (units or {}).get(name):
                 usual |= {plain_name(f"{word}{gap}{a}{unit}{b}"): name for a, b in ("()", "[]") for gap in ("", " ")}
