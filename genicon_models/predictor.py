@@ -1,6 +1,7 @@
 """The one prediction path, behind the Python API, the batch job and the MLflow model."""
 
 from collections.abc import Mapping, Sequence
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -59,8 +60,8 @@ class Predictor:
         return self.answer([Prompt(pairs, [Question(given, task, points)])], samples, seed, noise_free)[0][0]
 
     def sample_count(self, wanted: int) -> int:
-        if not 1 <= wanted <= MAX_SAMPLES:
-            raise InputError(f"Ask for 1 to {MAX_SAMPLES:,} samples, not {wanted:,}.")
+        if not (isinstance(wanted, Integral) and 1 <= wanted <= MAX_SAMPLES):
+            raise InputError(f"Ask for 1 to {MAX_SAMPLES:,} samples, as a whole number; not {wanted}.")
         return wanted if self.spec.architecture.generative else 1
 
     def answer(
@@ -71,7 +72,7 @@ class Predictor:
         Without the `check`, which takes longer than a few samples do, every answer claims to be trusted.
         """
         samples = self.sample_count(samples)
-        if not 0 <= seed < 2**63:
+        if not (isinstance(seed, Integral) and 0 <= seed < 2**63):
             raise InputError(f"The seed is a whole number from 0 to 2^63 - 1, not {seed}.")
         found: dict[tuple[int, int], Prediction] = {}
         for parts in batches(self.spec, prompts, samples):

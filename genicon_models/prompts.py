@@ -77,7 +77,7 @@ def as_pair(spec: ModelSpec, given: Mapping[str, Any]) -> Pair:
             observed = (None, observed)
         elif isinstance(observed, Real):
             observed = (grid := spec.variables[name].grid, np.full(len(grid), observed))
-        if not isinstance(observed, tuple | list) or len(observed) != 2:
+        if not isinstance(observed, tuple | list) or len(observed) != 2 or _is_two_values(observed):
             raise InputError(f"{name} is a function: give it as (points, values).")
         where, values = observed[0], np.atleast_1d(_numbers(name, observed[1]))
         points = as_points(spec, name, where)
@@ -127,8 +127,13 @@ def check_demo(spec: ModelSpec, demo: Pair, task: str) -> None:
         raise InputError(f"a demo has no value of {missing[0]}. Fill it in, or leave this demo out.")
 
 
+def _is_two_values(given: Sequence[Any]) -> bool:
+    return isinstance(given, list) and all(isinstance(part, Real) for part in given)
+
+
 def _numbers(name: str, given: Any) -> Float64[np.ndarray, "..."]:
     try:
-        return np.array(given, dtype=np.float64, order="C")
+        seen = np.ma.filled(given.astype(float), np.nan) if isinstance(given, np.ma.MaskedArray) else given
+        return np.array(seen, dtype=np.float64, order="C")
     except TypeError, ValueError:
         raise InputError(f"{name}: expected numbers, received {given!r:.60}.") from None

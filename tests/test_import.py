@@ -42,7 +42,7 @@ def long_table(k, u, points=X):
 
 
 def save_npz(a, k, u):
-    np.savez_compressed("data.npz", x=X, a=a, u=u, k=k)
+    np.savez_compressed("data.npz", x=X[None], a=a, u=u, k=k, settings={"by": "me"})
     return ["data.npz"]
 
 
@@ -60,7 +60,7 @@ def save_npy(a, k, u):
 
 def save_hdf5(a, k, u):
     with h5py.File("data.h5", "w") as file:
-        file.update(x=X, k=k, u=u)
+        file.create_group("data").update(x=X, k=k, u=u)
     return ["data.h5"]
 
 
@@ -209,12 +209,13 @@ def with_infinity(u):
     [
         (with_infinity, [], "operator 31, pair 2: k is infinite"),
         (lambda u: {"u": u[0]}, [], "give arrays of the shape (operator, pair, point)"),
-        (lambda u: {"u": np.array([{}], object)}, [], "cannot be read as plain arrays"),
+        (lambda u: {"u": np.array([{}], object)}, [], "It has u (0,)"),
+        (lambda u: {"u": u * 1j, "k": u}, [], "The data have only k"),
         (lambda u: {"u": u, "x": X, "y": X}, [], "--axes u=x"),
-        (lambda u: {"u": u, "x": X[::-1]}, ["--axes", "u=x"], "in rising order"),
+        (lambda u: {"u": u, "k": u, "x": X[::-1]}, ["--axes", "u=x"], "in rising order"),
         (lambda u: {"u": u, "x": X}, ["--qoi", "v"], "no variable 'v'"),
-        (lambda u: {"u": u, "x": X}, ["--pairs", "7"], "has only 6 pairs"),
-        (lambda u: {"u": u, "x": X}, ["--set", "grid.x.points=5"], "the data decide"),
+        (lambda u: {"u": u, "k": u, "x": X}, ["--pairs", "7"], "has only 6 pairs"),
+        (lambda u: {"u": u, "k": u, "x": X}, ["--set", "grid.x.points=5"], "the data decide"),
         (lambda u: {"u": u, "x": X}, ["--like", "pretrained:poisson_noisy"], "the model needs k"),
         (lambda u: {"u": u, "k": u, "x": X}, ["--like", "pretrained:poisson_noisy"], "outside the model's domain"),
     ],

@@ -47,6 +47,11 @@ LAYOUTS = {
     "wide": (WIDE, ""),
     "wide, as a German spreadsheet saves it": ("Studie 7\n\n" + WIDE.replace(",", ";").replace(".", ","), ""),
     "wide with notes and blank rows": (WIDE.replace("Cy", "Cy,Notes").replace("2,8.2,,", "\n2,8.2,NA,,tube broke"), ""),
+    "wide with statistics and the model's units": (
+        "Time,Ann (mg/L),Bo,Cy,Mean,SD,Notes\n"
+        "dose,4,5,4.5\n0.5,5.1,4.4,,4.75,0.5\n2,8.2,.,,8.2\n12,3.3,4.6,,3.95,0.9\n",
+        "",
+    ),
     "wide with own names": (WIDE.replace("Time", "Hours").replace("dose", "Amount"), "--columns Hours=t,Amount=dose"),
     "wide with two columns a run": (
         "t,Ann dose,Ann conc,dose_Bo,conc_Bo,Cy: Dose,Cy: Conc\n0.5,4,5.1,5,4.4,4.5,\n2,,8.2,,,,\n12,,3.3,,4.6,,\n",
@@ -114,10 +119,13 @@ def test_a_wide_sheet_marks_a_half_finished_run_in_a_row(run):
         (LONG, "--given dose=four", "write it as dose=1.5"),
         (LONG, "--leave-one-out --at t=1", "takes no --at"),
         (LONG.replace("Bo,", "Ann,").replace(",5,", ",4,"), "", "row 5: this pair already has another value of conc"),
-        (WIDE.replace("8.2", "high"), "", "row 4: conc is 'high'"),
-        (WIDE.replace("8.2", "inf"), "", "row 4: conc is 'inf'"),
+        (WIDE.replace("8.2", "high"), "", "row 4, run 'Ann': conc is 'high'"),
+        (WIDE.replace("8.2", "inf"), "", "row 4, run 'Ann': conc is 'inf'"),
         (WIDE.replace("dose,4,5,4.5\n", ""), "", "no column 'dose'"),
         (WIDE.replace("4,5,4.5", "4,,4.5"), "", "pair 'Bo'"),
+        (WIDE.replace("Ann", "Ann (umol/L)"), "", "names units that are not the model's"),
+        (WIDE.replace("Time", "Hours"), "", "no column 't'. Say which it is, as in --columns YOURS=t"),
+        (WIDE.replace("4.4", "4.4 mg/L").replace("4.6", "4.6 mg/L"), "", "run 'Bo': conc is '4.4 mg/L'"),
         (WIDE + "dose,1,2,3\n", "", "dose is given twice"),
         (WIDE.replace("Bo", "Ann"), "", "two columns give conc for 'Ann'"),
         (WIDE.replace("0.5,5.1,4.4,", "0.5,5.1,4.4,3"), "", "asks no question"),
@@ -185,3 +193,16 @@ def test_a_template_can_be_filled_in_and_replaces_no_file(run, name, capsys):
     (filled.to_csv if name.endswith("csv") else filled.to_excel)(name, index=False)
     assert COMMANDS["template"].main([MODEL, "--out", name]) == 2
     pd.testing.assert_frame_equal(run(None, name=name), run(LONG))
+
+
+@pytest.mark.parametrize(
+    ("text", "remark"),
+    [
+        ("t,A,Mean,B\npower,60,,70\n0,21,21,\n9,40,40,\n60,70,70,\n", "Read as runs: A, B.\nColumns not used: Mean."),
+        ("pair,t,power,temperature\nA,0,60,\nA,30,0,\nA,60,,\n", "gives power at 2 points, for t from 0 to 30"),
+        ("t,A,B\npower,60,70\n0,21,\n9,,\n60,,\n", "just one reading of temperature"),
+    ],
+)
+def test_what_may_have_been_meant_otherwise_is_pointed_out(run, text, remark, capsys):
+    run(text, "--given Ambient=21 --given start=21", model="pretrained:thermal")
+    assert remark in capsys.readouterr().err

@@ -67,6 +67,12 @@ def test_demos_beyond_those_of_training_weigh_no_more_together(request, family):
     np.testing.assert_allclose(repeated, once, atol=1e-4)
 
 
+def test_a_masked_value_was_not_observed(poisson_model):
+    values = np.ma.masked_greater(np.where(X == 0.5, 999, 1 + X), 100)
+    masked, absent = (poisson_model.sample([], {"k": k}).mean for k in [(X, values), (X[X != 0.5], 1 + X[X != 0.5])])
+    np.testing.assert_array_equal(masked, absent)
+
+
 def test_seeds_repeat_and_differ(poisson_model, pairs):
     first, again, other = (
         poisson_model.sample(pairs[:2], {"k": pairs[2]["k"]}, seed=seed).samples for seed in (1, 1, 2)
@@ -141,6 +147,7 @@ def test_quantiles_are_numpys(count, level):
         ({"demos": [{"k": (X, X)}]}, "a demo has no value of u"),
         ({"demos": [{"k": (X, X), "u": (X, X)}] * 257}, "may have 256 demos"),
         ({"at": [np.nan]}, "outside the model's domain"),
+        ({"question": {"k": [0.5, 1]}}, "give it as (points, values)"),
         ({"samples": 0}, "1 to 100,000 samples"),
         ({"task": "backward"}, "no task 'backward'"),
     ],

@@ -2,6 +2,7 @@
 
 import zipfile
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from tempfile import mkdtemp
@@ -21,9 +22,14 @@ def open_numpy(file: Path, scratch: str) -> dict[str, Any]:
     """Mapped into memory, which an archive's members can be only once they are unpacked."""
     if not zipfile.is_zipfile(file):
         return {file.stem: np.load(file, mmap_mode="r")}
-    folder = mkdtemp(dir=scratch)
+    folder, arrays = mkdtemp(dir=scratch), dict[str, Any]()
     with zipfile.ZipFile(file) as archive:
-        return {Path(name).stem: np.load(archive.extract(name, folder), mmap_mode="r") for name in archive.namelist()}
+        for name in archive.namelist():
+            member, arrays[Path(name).stem] = archive.extract(name, folder), np.zeros(0)
+            # Python objects, such as a dict of settings, are never unpickled. They count as empty.
+            with suppress(ValueError):
+                arrays[Path(name).stem] = np.load(member, mmap_mode="r")
+    return arrays
 
 
 def from_arrays(arrays: Mapping[str, Any], label: str, axes: Mapping[str, Sequence[str]]) -> Source:
@@ -36,7 +42,9 @@ def from_arrays(arrays: Mapping[str, Any], label: str, axes: Mapping[str, Sequen
     per_pair = {name: array for name, array in numeric.items() if array.shape[:2] == largest.shape[:2]}
     if absent := [name for name in axes if name not in per_pair]:
         raise InputError(f"--axes: {label} has no variable '{absent[0]}'. {suggest(absent[0], per_pair)}")
-    flat = {name: np.asarray(array, float) for name, array in numeric.items() if array.ndim == 1}
+    # MATLAB saves a vector as a matrix of one row or column.
+    vectors = {name: array for name, array in numeric.items() if array.size in array.shape and name not in per_pair}
+    flat = {name: np.asarray(array, float).ravel() for name, array in vectors.items()}
     rising = {name: places for name, places in flat.items() if (np.diff(places) > 0).all()}
     positions: Positions = {}
     variables = {}
@@ -51,7 +59,7 @@ def from_arrays(arrays: Mapping[str, Any], label: str, axes: Mapping[str, Sequen
                 raise InputError(f"{label}: {name} does not fit {coordinate}. Name its axes: --axes {name}=t,x")
     parameters = {name: each for name, each in flat.items() if name not in positions and len(each) == len(largest)}
     if unused := arrays.keys() - per_pair.keys() - positions.keys() - parameters.keys():
-        say(f"{label}: not used, since they are no numbers for each pair: {', '.join(sorted(unused)):.200}.")
+        say(f"{label}: not used, as they are not real numbers by (operator, pair): {', '.join(sorted(unused)):.200}.")
 
     def read(operator: int, pairs: slice) -> Pairs:
         return {name: np.asarray(array[operator, pairs]) for name, array in per_pair.items()}

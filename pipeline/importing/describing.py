@@ -51,7 +51,7 @@ def tasks_of(source: Source, condition: Sequence[str], qoi: Sequence[str]) -> di
     names = list(source.variables)
     if absent := [name for name in [*condition, *qoi] if name not in names]:
         raise InputError(f"The data have no variable '{absent[0]}'. {suggest(absent[0], names)}")
-    rest = [name for name in names if name not in condition]
+    chosen, rest = bool(qoi), [name for name in names if name not in condition]
     qoi = qoi or [name for name in rest if name == "u" or name.startswith("qoi")] or rest[-1:]
     condition = condition or [name for name in names if name not in qoi]
     views: dict[str, Any] = {
@@ -62,6 +62,8 @@ def tasks_of(source: Source, condition: Sequence[str], qoi: Sequence[str]) -> di
         frames = {"": 0, "_next": 1}
         views = {name + end: {"of": name, "frame": {"t": frame}} for name in qoi for end, frame in frames.items()}
         condition, qoi = qoi, [f"{name}_next" for name in qoi]
+    if not (condition or chosen):
+        raise InputError(f"The data have only {', '.join(qoi)}. Add a condition, or confirm that with --qoi {qoi[0]}.")
     return {"views": views, "tasks": {"forward": {"condition": list(condition), "qoi": list(qoi)}}}
 
 

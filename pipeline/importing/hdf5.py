@@ -23,7 +23,14 @@ def from_hdf5(file: h5py.File, label: str, axes: Mapping[str, Sequence[str]]) ->
     groups = ["/"] if "cond_k" in file else [name for name in file if isinstance(file[name], h5py.Group)]
     if groups and "cond_k" in file[groups[0]]:
         return _from_icon(file, sorted(groups, key=lambda name: (len(name), name)), label)
-    return from_arrays({name: item for name, item in file.items() if isinstance(item, h5py.Dataset)}, label, axes)
+    paths: list[str] = []
+    file.visit(paths.append)
+    paths = [path for path in paths if isinstance(file[path], h5py.Dataset)]
+    if len(arrays := {path.rpartition("/")[2]: file[path] for path in paths}) < len(paths):
+        raise InputError(
+            f"{label}: its groups repeat names. Stack them as arrays of the shape (operator, pair, point)."
+        )
+    return from_arrays(arrays, label, axes)
 
 
 def _from_pdebench(file: h5py.File, label: str) -> Source:

@@ -71,7 +71,8 @@ def _gather(
 ) -> _Gathered:
     found = _Gathered(known or {})
     for sheet in sheets:
-        sheet = replace(sheet, cells=sheet.cells.rename(columns=lambda name: re.sub(r"\W+", "_", name).strip("_")))
+        if not (bounded or wanted):
+            sheet = replace(sheet, cells=sheet.cells.rename(columns=lambda name: re.sub(r"\W+", "_", name).strip("_")))
         found.variables = found.variables or _describe(sheet, wanted)
         prompts: dict[str, list[Numbers]] = defaultdict(list)
         for rows in gather_rows(sheet, found.variables, found.variables, check_domains=bounded):

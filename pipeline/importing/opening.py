@@ -30,6 +30,7 @@ class Hints:
     columns: Sequence[str] = ()
     axes: Mapping[str, Sequence[str]]
     wanted: Sequence[str] = ()
+    units: Mapping[str, str] | None = None
     like: dict[str, Variable] | None = None
 
 
@@ -45,7 +46,10 @@ def opened(locations: Sequence[str], hints: Hints) -> Iterator[tuple[Source, str
         if kind == "table":
             names = dict.fromkeys([*LABELS, *COORDINATES, *hints.wanted, *(hints.like or ()), *chosen.values()])
             source = from_tables(
-                files, Naming.of(list(names), hints.columns, also={"operator": "prompt"}), hints.wanted, hints.like
+                files,
+                Naming.of(list(names), hints.columns, hints.units, also={"operator": "prompt"}),
+                hints.wanted,
+                hints.like,
             )
         elif kind == "hdf5":
             sources = []

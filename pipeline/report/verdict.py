@@ -33,7 +33,11 @@ def judge_scores(scores: Mapping[str, Mapping[str, Any]], where: str, own_pairs:
             [*details, "ICON gives one answer, and GenICON needs at least two samples."],
         )
     if min(figures["questions"] for figures in scores.values()) < (FEWEST_OWN_PAIRS if own_pairs else FEWEST_QUESTIONS):
-        few, mend = ("pairs", f"That takes {FEWEST_OWN_PAIRS}.") if own_pairs else ("operators", "Use more operators.")
+        few, mend = (
+            ("pairs", f"Judging the bands takes {FEWEST_OWN_PAIRS} pairs or more.")
+            if own_pairs
+            else ("operators", "Use more operators.")
+        )
         return Verdict("caution", f"Too few {few} were held out to judge the error bars.", [*details, mend])
     excess = [
         (figures["coverage_90"] - 0.9)

@@ -43,7 +43,16 @@ def import_data(request: Request, location: str) -> Store:
     """Make the store, or finish or repair one made from the same files in the same way."""
     like = {name: _whole(request.like.experiment, name) for name in request.like.sources} if request.like else None
     wanted = [*request.condition, *request.qoi] if request.condition and request.qoi else []
-    with opened(request.files, Hints(columns=request.columns, axes=request.axes, wanted=wanted, like=like)) as (
+    with opened(
+        request.files,
+        Hints(
+            columns=request.columns,
+            axes=request.axes,
+            wanted=wanted,
+            like=like,
+            units=request.like.experiment.units if request.like else None,
+        ),
+    ) as (
         source,
         digest,
     ):
@@ -115,7 +124,7 @@ def _announce(experiment: Experiment, deal: Deal, size: int) -> None:
     for name, task in experiment.tasks.items():
         say(f"Task {name}: {', '.join(task.condition) or 'nothing'} → {', '.join(task.qoi)}.")
     if noisy := list(filter(experiment.has_point_noise, source.variables)):
-        say(f"Taken to have noise at each point: {', '.join(noisy)}. To change that: --set 'equation.noisy=[]'")
+        say(f"Allowed noise at each point: {', '.join(noisy)}. To change that: --set 'equation.noisy=[]'")
 
 
 def _fill(experiment: Experiment, location: str, deal: Deal) -> Store:

@@ -49,10 +49,10 @@ def from_table(
     points, options = parse_points(at, spec), replace(options, noise_free=options.noise_free and not leave_one_out)
 
     def assign(sheets: Iterable[Sheet]) -> Assignment:
-        census = Census()
+        census = Census(spec)
 
         def pose(sheet: Sheet) -> list[Posed]:
-            census.note_columns(sheet := layout.standard(sheet), spec)
+            census.note_columns(sheet := layout.standard(sheet))
             posed = pose_left_out(sheet, spec, task) if leave_one_out else pose_questions(sheet, spec, task, points)
             census.count(sheet, posed)
             return posed

@@ -10,7 +10,7 @@ from jaxtyping import Float64
 
 from genicon_models.errors import InputError
 
-NOT_OBSERVED = ["", "na", "n/a", "#n/a", "nan", "null", "none", "-", "–", "—"]
+NOT_OBSERVED = ["", "na", "n/a", "#n/a", "nan", "null", "none", ".", "-", "–", "—"]
 TOP_ROWS = 100
 NUMBER = r"[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[+-]?[0-9]+)?"
 _THOUSANDS = r"[+-]?[1-9][0-9]{0,2},[0-9]{3}"
@@ -27,7 +27,9 @@ def as_text(column: pd.Series) -> pd.Series:
 def is_prose(column: pd.Series) -> bool:
     """Whether it has words and no number, as a column of notes does."""
     text = as_text(column).str.lower()
-    return not text.isin(NOT_OBSERVED).all() and not text.str.fullmatch(NUMBER).any()
+    text = text[~text.isin(NOT_OBSERVED)]
+    # Cells such as "4.5 mg/L" are readings, to be refused as such.
+    return not text.str.fullmatch(NUMBER).any() and 2 * text.str.match(NUMBER).sum() < len(text)
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,7 @@ class Sheet:
     cells: pd.DataFrame
     source: str
     decimal_comma_likely: bool = False
+    remarks: Sequence[str] = ()  # on how it was read
 
     @classmethod
     def of_frame(cls, frame: pd.DataFrame, source: str, rows_above: int = 0) -> Self:

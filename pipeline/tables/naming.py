@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import product
 from typing import Self
 
 from genicon_models.errors import InputError, suggest
@@ -44,7 +45,12 @@ class Naming:
         }
         for word, name in list(usual.items()):
             if unit := (units or {}).get(name):
-                usual |= {plain_name(f"{word}{gap}{a}{unit}{b}"): name for a, b in ("()", "[]") for gap in ("", " ")}
+                forms = product(
+                    ("", " "),
+                    (("(", ")"), ("[", "]")),
+                    {unit, *(unit.replace("°", sign) for sign in ("", "deg", "deg "))},
+                )
+                usual |= {plain_name(f"{word}{gap}{left}{form}{right}"): name for gap, (left, right), form in forms}
         chosen = parse_columns(columns)
         if unknown := [ours for ours in chosen.values() if plain_name(ours) not in proper]:
             raise InputError(
