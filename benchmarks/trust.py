@@ -39,6 +39,7 @@ OTHER_EQUATIONS: dict[str, dict[str, dict[str, Any]]] = {
     },
     "pharmacokinetics": {
         "an injection": {"equation.solutions.conc": "dose/(typical_volume*size)*exp(-elimination*t)"},
+        "a rising curve": {"equation.solutions.conc": "dose/(typical_volume*size)*(t/30)^2"},
         "a dose every 12 h": {
             "pair.since": {"draw": "maximum(mod(t, 12) - lag, 0)", "keep": False},
             "operator.half_life": "log_uniform(1, 6)",
@@ -116,7 +117,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=list(OTHER_EQUATIONS))
     parser.add_argument("--operators", type=int, default=500)
-    parser.add_argument("--seed", type=int, default=606)
+    parser.add_argument("--seed", type=int, default=607)
     arguments = parser.parse_args()
     for name in arguments.models:
         model = load(f"pretrained:{name}")

@@ -22,7 +22,7 @@ FOLDS = 3
 SAMPLES = 24
 MOST_POINTS = 24
 # What so few samples cannot show of a covariance, as a share of each point's variance.
-UNSPANNED = 0.02
+UNSPANNED = 0.005
 # An error below this share of a variable's spread is no sign of trouble.
 NEGLIGIBLE = 2e-3
 # Keeps a curve with few free directions from looking bad by chance.

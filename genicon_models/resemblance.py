@@ -1,7 +1,7 @@
 """Whether a prompt's readings are of a kind that the model was trained on."""
 
 import torch
-from jaxtyping import Bool, Float64
+from jaxtyping import Bool, Float, Float64
 from torch import Tensor
 from torch.nn.functional import pad
 
@@ -16,6 +16,7 @@ TOO_LARGE = 1.5
 TOO_ROUGH = 0.02
 MEAN_OF_NOISE = 0.8  # the mean size of a standard normal number
 FEWEST_READINGS = 5
+LEADING = 5
 
 
 def unlike_training(model: OperatorModel, context: Context) -> dict[str, Bool[Tensor, "prompt question"]]:
@@ -57,6 +58,22 @@ def excess(model: OperatorModel, batch: Batch) -> dict[str, Float64[Tensor, "pro
         for side, most in (("above", offsets.amax(dim=-1)), ("below", -offsets.amin(dim=-1))):
             in_demos = pad(most[:, : batch.demos], (1, 0)).amax(dim=1, keepdim=True)
             signs[f"{side} {name}"] = most[:, batch.demos :].maximum(in_demos)
+    return signs
+
+
+def oddness(model: OperatorModel, context: Context) -> dict[str, Float[Tensor, "prompt 1"]]:
+    """Of the demos' answers on average: how noisy, and how far along each way of their leading components.
+
+    A prior has edges, as where a decay would turn into growth, which no mean and covariance show.
+    """
+    demos, signs = context.batch.demos, {}
+    for name in model.spec.predicted if demos else ():
+        encoding = context.encodings[name]
+        if model.spec.variables[name].noisy:
+            signs[f"noisy {name}"] = encoding.doubt[:, :demos, 0, -2].exp().mean(dim=1, keepdim=True)
+        if model.spec.architecture.patches == 1:
+            for index, along in enumerate(encoding.features[:, :demos, 0, :LEADING].mean(dim=1).split(1, dim=1)):
+                signs |= {f"odd {name} +{index}": along, f"odd {name} -{index}": -along}
     return signs
 
 

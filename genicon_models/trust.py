@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from jaxtyping import Float64
+from jaxtyping import Float
 from torch import Tensor
 
 from genicon_models.batch import Batch
 from genicon_models.cross_check import cross_check
 from genicon_models.model import Context, OperatorModel
-from genicon_models.resemblance import excess, smallness, unlike_training
+from genicon_models.resemblance import excess, oddness, smallness, unlike_training
 
 
 class Kind(NamedTuple):
@@ -24,7 +24,8 @@ class Kind(NamedTuple):
 
     reason: str
     quantile: float = 0.997
-    margin: float = 1.5
+    margin: float = 1.3
+    least: float = 2.0
     by_demos: bool = True  # whether it scatters more with few demos, and so has a limit for each number
     usual: float = math.inf  # the limit of a GenICON that has none of its own
     pointless: float = math.inf  # a limit past this is dropped
@@ -39,6 +40,8 @@ KINDS = {
     "below": _BEYOND("{} is below the range of the training data"),
     "small_demos": _SMALL(),
     "small_question": _SMALL(by_demos=False),
+    "odd": _BEYOND("the demos' {} has a size or shape that the training data lack", by_demos=True, least=1.0),
+    "noisy": Kind("the demos' {} scatters more than in the training data"),
     "unaided": _MISFIT("the demos are unlike the solutions of any equation in the training data"),
     "high": _MISFIT("the demos' answers are too high for their conditions"),
     "low": _MISFIT("the demos' answers are too low for their conditions"),
@@ -47,7 +50,7 @@ KINDS = {
     "worst": _MISFIT("a demo disagrees with what the others predict for it"),
     "begun": _MISFIT("the given part of the answer disagrees with what the demos predict", by_demos=False),
 }
-LEAST_LIMIT, MANY_DEMOS, FEWEST_VALUES = 2.0, 3, 100
+MANY_DEMOS, FEWEST_VALUES = 3, 100
 # Few operators show less of the tails, so limits rise by this number over theirs.
 UNSEEN_OPERATORS = 10
 # Wrong units set off most signs at once, and the first ones say it best.
@@ -81,15 +84,17 @@ def find_limits(model: OperatorModel, batches: Iterable[Batch], operators: int) 
         if len(found) >= FEWEST_VALUES:
             limit = kind.margin * (1 + UNSEEN_OPERATORS / operators) * np.quantile(found, kind.quantile)
             if limit < kind.pointless:
-                limits[task][key] = float(f"{max(LEAST_LIMIT, limit):.3g}")
+                limits[task][key] = float(f"{max(kind.least, limit):.3g}")
     return dict(limits)
 
 
-def _signs(model: OperatorModel, context: Context) -> dict[str, tuple[Kind, str, Float64[Tensor, "prompt _"]]]:
+def _signs(model: OperatorModel, context: Context) -> dict[str, tuple[Kind, str, Float[Tensor, "prompt _"]]]:
     """By the key of its limit: each sign's kind, its variable if it has one, and its values."""
     batch, signs = context.batch, {}
-    for sign, values in (excess(model, batch) | smallness(model, batch) | cross_check(model, context)).items():
-        kind, _, name = sign.partition(" ")
+    for sign, values in (
+        excess(model, batch) | smallness(model, batch) | oddness(model, context) | cross_check(model, context)
+    ).items():
+        kind, name, *_ = *sign.split(), ""
         signs[sign + f"/{min(batch.demos, MANY_DEMOS)}" * KINDS[kind].by_demos] = KINDS[kind], name, values
     return signs
 
