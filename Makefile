@@ -12,7 +12,7 @@ demo: setup
 	$(BIN)/python -m pipeline.run poisson_noisy
 
 test: setup
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 faults: setup minio
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile tests/faults

@@ -27,7 +27,7 @@ class Kind(NamedTuple):
     margin: float = 1.3
     least: float = 2.0
     by_demos: bool = True  # whether it scatters more with few demos, and so has a limit for each number
-    usual: float = math.inf  # the limit of a GenICON that has none of its own
+    usual: float = math.inf  # the limit of a smooth GenICON that has none of its own
     pointless: float = math.inf  # a limit past this is dropped
 
 
@@ -60,8 +60,10 @@ MOST_REASONS = 3
 def reasons_to_doubt(model: OperatorModel, context: Context) -> list[list[str]]:
     """For each question of each prompt, why not to trust its answer; empty where nothing was found."""
     found, batch = unlike_training(model, context), context.batch
+    # The misfit at a shock has too long a tail for any usual limit.
+    has_usual = model.spec.architecture.generative and model.spec.architecture.patches == 1
     for key, (kind, name, values) in _signs(model, context).items():
-        usual = kind.usual if model.spec.architecture.generative else math.inf
+        usual = kind.usual if has_usual else math.inf
         limits = [model.calibration.limits.get(task, {}).get(key, usual) for task in model.spec.tasks]
         reason = kind.reason.format(name)
         found[reason] = found.get(reason, False) | (values > values.new_tensor(limits)[batch.task])

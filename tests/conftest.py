@@ -13,6 +13,12 @@ from tests.helpers import RIG, train_here
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
+# Begun last, one of these would leave the other cores idle for minutes.
+LONGEST = ["test_tutorial", "test_training", "test_end_to_end", "test_reproduction", "test_shipped_configs"]
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: [*LONGEST, item.path.stem].index(item.path.stem))
 
 
 @pytest.fixture(scope="session", autouse=True)

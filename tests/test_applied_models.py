@@ -82,7 +82,7 @@ def test_a_process_on_listed_points_has_the_stated_correlation():
     [
         ("thermal", {"grid.t": [0, 1, 5]}, "needs even points"),
         ("pharmacokinetics", {"grid.t": [0, 2, 1]}, "rising order"),
-        ("pharmacokinetics", {"grid.t.to": 72}, "a whole new list"),
+        ("pretrained:pharmacokinetics", {"grid.t.to": 72}, "a whole new list"),
         ("pharmacokinetics", {"bounds.conc": {"from": 1, "to": 0}}, "must be greater"),
         ("pharmacokinetics", {"log_above.cnoc": 1}, "Did you mean 'conc'"),
         ("pharmacokinetics", {"report.observables": ["max(cnoc)"]}, "report.observables"),

@@ -14,6 +14,7 @@ from pipeline.registry.models import FoundModel
 from pipeline.sampling.jobs import Options
 from pipeline.stages.sampling import from_table, sample
 from pipeline.stages.simulation import simulate
+from pipeline.tables.layouts import Layout
 from tests.equations import axis, experiment
 from tests.helpers import stored_pairs, train_here
 
@@ -81,7 +82,12 @@ def test_rows_lattices_and_tables_of_a_plane_agree(plate, tmp_path):
     pd.concat(rows).sample(frac=1, random_state=0).to_csv(table := str(tmp_path / "table.csv"), index=False)
     found = FoundModel(predictor=model, label="plate")
     asked = from_table(
-        found, table, None, ["x=0.05,0.5,1", "y=0.3,1.9"], Options(samples=256, seed=0, exceed=["max(u*x)>0"])
+        found,
+        table,
+        Layout.of(model),
+        ["x=0.05,0.5,1", "y=0.3,1.9"],
+        False,
+        Options(samples=256, seed=0, exceed=["max(u*x)>0"]),
     )
     sample(found, asked, str(tmp_path / "out"), 1)
     summary, samples = (
