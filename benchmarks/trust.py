@@ -7,6 +7,7 @@ The operators are simulated afresh, with a seed that no training used.
 
 import argparse
 import tempfile
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -14,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from genicon_models import load
-from genicon_models.predictor import Predictor
+from genicon_models.predictor import DEFAULT_SAMPLES, Predictor
 from genicon_models.prompts import Pair, Reading
 from pipeline.config.loading import build_experiment
 from pipeline.sampling.held_out import pose_operators
@@ -113,6 +114,16 @@ def share_doubted(model: Predictor, posed: Sequence[Posed]) -> float:
     return float(np.mean([not prediction.trusted for prediction in predict(model, posed, 2, 0)]))
 
 
+def cost_of_checking(model: Predictor, posed: Sequence[Posed]) -> float:
+    """Processor time with the check over that without, for the default number of samples."""
+    seconds = []
+    for check in (True, True, False):
+        began = time.process_time()
+        predict(model, posed, DEFAULT_SAMPLES, 0, check=check)
+        seconds.append(time.process_time() - began)
+    return seconds[1] / seconds[2]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=list(OTHER_EQUATIONS))
@@ -123,6 +134,8 @@ def main() -> None:
         model = load(f"pretrained:{name}")
         for kind, label, posed in cases(name, model, arguments.operators, arguments.seed):
             print(f"{name:20}{kind:10}{label:24}{share_doubted(model, posed):7.1%} not trusted", flush=True)
+        costs = (cost_of_checking(model, fresh_prompts(model, count, arguments.seed, {})) for count in (1, 250))
+        print("The check makes one prompt take {:.1f} times as long, and 250 take {:.1f} times.".format(*costs))
 
 
 if __name__ == "__main__":

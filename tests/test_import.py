@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import h5py
 import numpy as np
 import pandas as pd
@@ -171,6 +173,13 @@ def test_a_table_of_uneven_noisy_runs(run):
     assert (found["dose"].dims, store.experiment.equation.noisy) == (("operator", "pair"), ["conc"])
     assert np.nanmax(np.abs(found["line"] - 3 * found["dose"] * found["t"])) < 1e-4
     assert 0.25 < float(found["line"].notnull().mean()) < 0.6
+
+
+def test_a_row_of_totals_is_not_taken_for_an_operator(run, capsys):
+    long_table(*curves(2)[1:]).to_csv("data.csv", index=False)
+    Path("data.csv").write_text(Path("data.csv").read_text() + "Total,270,108,3.1,4.2\n")
+    run("data.csv", status=2)
+    assert "prompt 'Total' has one pair" in capsys.readouterr().err
 
 
 def test_like_a_model_puts_the_data_on_its_grid(run):

@@ -126,6 +126,7 @@ def test_a_wide_sheet_marks_a_half_finished_run_in_a_row(run):
         (WIDE.replace("Ann", "Ann (umol/L)"), "", "names units that are not the model's"),
         (WIDE.replace("Time", "Hours"), "", "no column 't'. Say which it is, as in --columns YOURS=t"),
         (WIDE.replace("4.4", "4.4 mg/L").replace("4.6", "4.6 mg/L"), "", "run 'Bo': conc is '4.4 mg/L'"),
+        (WIDE.replace("dose,4,5", "dose,4,five"), "", "row 2, run 'Bo': dose is 'five'"),
         (WIDE + "dose,1,2,3\n", "", "dose is given twice"),
         (WIDE.replace("Bo", "Ann"), "", "two columns give conc for 'Ann'"),
         (WIDE.replace("0.5,5.1,4.4,", "0.5,5.1,4.4,3"), "", "asks no question"),

@@ -30,6 +30,8 @@ class Deal:
         smallest = source.operators[int(np.argmin(counts))]
         if smallest.pairs < (wanted or 1):
             raise InputError(f"{smallest.label} has only {smallest.pairs} pairs. Lower --pairs, or leave it out.")
+        if smallest.pairs == 1 < max(counts) and not wanted:
+            raise InputError(f"{smallest.label} has one pair, which would leave all without demos. Leave it out.")
         size = sum(4 * math.prod(len(source.positions[name]) for name in along) for along in source.variables.values())
         enough = sum(counts) // FEWEST_OPERATORS if sum(counts) >= FEWEST_OPERATORS * USEFUL_PAIRS else smallest.pairs
         pairs = wanted or min(smallest.pairs, enough, max(USEFUL_PAIRS, SHARD_BYTES // size))

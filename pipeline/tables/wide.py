@@ -40,14 +40,18 @@ def lengthened(sheet: Sheet, spec: ModelSpec, meanings: Mapping[str, str], task:
         return sheet
     parts = []
     for run, own in runs.items():
-        part = pd.DataFrame(shared | own)
-        readings = (named == "") & (part != "").any(axis=1)
+        part = pd.DataFrame(shared | own).set_axis([f"{row}, run '{run}'" for row in sheet.cells.index])
+        readings = (named == "").to_numpy() & (part != "").any(axis=1)
+        settings = part[qoi if qoi in own else next(iter(own))]
         for name in set(named) - {""}:
-            if (given := own.get(qoi, next(iter(own.values())))[named == name]).nunique() > 1:
+            if (given := settings[(named == name).to_numpy()]).nunique() > 1:
                 sheet.fail(int((named == name).argmax()), f"{name} is given twice for '{run}'. Keep one row.")
+            if name != "role":
+                # Read here, so that a fault is blamed on its own row.
+                replace(sheet, cells=given.to_frame(name), decimal_comma_likely=True).numbers([name])
             # On every row, which makes a function constant.
             part[name] = given.iloc[0]
-        parts.append(part[readings].assign(pair=run).rename(index=lambda row, run=run: f"{row}, run '{run}'"))
+        parts.append(part[readings].assign(pair=run))
     remarks = [f"Read as runs: {', '.join(runs):.200}."]
     remarks += [f"Columns not used: {', '.join(passed_over):.200}."] * bool(passed_over)
     return replace(sheet, cells=pd.concat(parts).fillna(""), remarks=remarks)
