@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 BLUE, ORANGE, GREEN, GREY, INK = "#1f66b0", "#d9730d", "#1c8a54", "#9aa3ad", "#1b2430"
-WIDTH_INCHES = 10
+WIDTH_INCHES, LEGEND_COLUMNS = 10, 6
 STYLE: dict[Any, Any] = {
     "font.size": 9.5,
     "axes.titlesize": 10,
@@ -43,7 +43,9 @@ def panels(rows: int, columns: int, height: float) -> tuple[Figure, np.ndarray]:
 def shared_legend(figure: Figure, of: Sequence[Axes]) -> None:
     entries = {label: handle for axes in of for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)}
     if entries:
-        figure.legend(entries.values(), entries.keys(), loc="outside upper center", ncols=len(entries), columnspacing=1)
+        figure.legend(
+            entries.values(), entries.keys(), loc="outside upper center", ncols=LEGEND_COLUMNS, columnspacing=1
+        )
 
 
 def with_units(name: str, units: Mapping[str, str]) -> str:
