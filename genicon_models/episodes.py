@@ -15,7 +15,7 @@ from torch import Tensor
 from genicon_models.batch import Batch, Readings
 from genicon_models.designs import assign_designs, draw_designs
 from genicon_models.model import Generated
-from genicon_models.spec import OPERATOR_NOISE, ModelSpec
+from genicon_models.spec import ModelSpec
 
 # A share of training steps.
 WITHOUT_DEMOS = 0.03
@@ -111,7 +111,7 @@ class Episodes:
         designs = assign_designs(self.spec, task, prompts, demos, self.questions, random)
         samples = (prompts, self.questions, self.samples)
         noise = random.standard_normal((*samples, self.spec.noise_width), np.float32)
-        noise[..., :OPERATOR_NOISE] = noise[:, :1, :, :OPERATOR_NOISE]
+        noise[..., : self.spec.operator_noise] = noise[:, :1, :, : self.spec.operator_noise]
         scatter = {
             name: random.standard_normal((*samples, self.spec.variables[name].size), np.float32)
             for name in self.spec.scattered

@@ -7,7 +7,7 @@ import torch
 from jaxtyping import Float, Float64
 from torch import Tensor
 
-from genicon_models.spec import OPERATOR_NOISE, Points
+from genicon_models.spec import ModelSpec, Points
 
 
 @lru_cache(maxsize=4)
@@ -16,13 +16,13 @@ def _sobol_normals(samples: int, width: int, seed: int) -> Float[Tensor, "sample
     return torch.special.ndtri(uniform.clamp(1e-9, 1 - 1e-9)).float()
 
 
-def question_noise(samples: int, width: int, seed: int, key: tuple[int, int]) -> Float[Tensor, "sample noise"]:
+def question_noise(spec: ModelSpec, samples: int, seed: int, key: tuple[int, ...]) -> Float[Tensor, "sample noise"]:
     """Sample i has the same operator part for every question. The rest is shuffled by the question's key."""
-    if width == 0:
+    if (width := spec.noise_width) == 0:
         return torch.zeros(samples, 0)
     normals = _sobol_normals(samples, width, seed)
     order = torch.from_numpy(np.random.default_rng([seed, *key]).permutation(samples))
-    return torch.cat([normals[:, :OPERATOR_NOISE], normals[order, OPERATOR_NOISE:]], dim=1)
+    return torch.cat([normals[:, : spec.operator_noise], normals[order, spec.operator_noise :]], dim=1)
 
 
 def shared_noise(samples: int, width: int, seed: int) -> Float[Tensor, "sample noise"]:

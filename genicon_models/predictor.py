@@ -88,8 +88,7 @@ class Predictor:
     ) -> dict[tuple[int, int], Prediction]:
         model = self.model
         context = model.read(collate(self.spec, model.spreads, parts).to(model.device))
-        width = self.spec.noise_width
-        noise = torch.stack([question_noise(samples, width, seed, asked.key) for part in parts for asked in part.asked])
+        noise = torch.stack([question_noise(self.spec, samples, seed, asked.key) for part in parts for asked in part.asked])
         noise = noise.unflatten(0, (len(parts), -1)).to(model.device)
         # Slices small enough for the head's activations to stay in cache.
         per_slice = max(1, SAMPLE_BUDGET // (8 * model.tokens_per_sample(context.batch)))

@@ -11,13 +11,15 @@ from jaxtyping import Bool, Float64
 
 # A column for each of a variable's coordinates. A scalar has one point, and no column.
 Points = Float64[np.ndarray, "point axis"]
-Network = Literal["compact", "least_squares", "decoder", "encoder_decoder"]
+Network = Literal["compact", "least_squares", "ring", "decoder", "encoder_decoder"]
 
 # η is laid out as [per operator | per pair | per patch of the pair]. The first part is shared by all
 # questions of a prompt.
 OPERATOR_NOISE = 8
 PAIR_NOISE = 8
 PATCH_NOISE = 4
+# The ring network has a number of η's first part for each of its channels, and a last part with one for each cell.
+RING_CHANNELS = 32
 # With a token for each point, η is instead this many tokens of this many numbers.
 NOISE_TOKENS = (8, 32)
 # Keeps the answer to an absurd prompt finite.
@@ -152,7 +154,13 @@ class ModelSpec:
         if architecture.token_per_point:
             return math.prod(NOISE_TOKENS)
         solved = sum(self.ranks[name] for name in self.predicted) * (architecture.network == "least_squares")
-        return OPERATOR_NOISE + max(PAIR_NOISE, solved) + PATCH_NOISE * architecture.patches
+        cells = self.variables[self.predicted[0]].size * (architecture.network == "ring")
+        return self.operator_noise + max(PAIR_NOISE, solved) + PATCH_NOISE * architecture.patches + cells
+
+    @property
+    def operator_noise(self) -> int:
+        """How much of η stands for the operator."""
+        return RING_CHANNELS if self.architecture.network == "ring" else OPERATOR_NOISE
 
     @property
     def periodic(self) -> bool:

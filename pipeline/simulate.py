@@ -3,7 +3,9 @@
 import argparse
 import sys
 
+from genicon_models.errors import InputError
 from pipeline.config.loading import load_experiment
+from pipeline.config.mixtures import to_simulate
 from pipeline.runtime.commands import Command, at_least, overrides
 from pipeline.runtime.console import say
 from pipeline.runtime.home import Home, lasting
@@ -26,19 +28,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> None:
     experiment = load_experiment(arguments.conf, overrides(arguments, "simulate", "operators", "pairs", "seed"))
     home = Home.resolve(arguments.home)
-    location = lasting(arguments.out) if arguments.out else home.store(experiment.name)
+    parts = to_simulate(experiment)
+    if arguments.out and parts != [experiment]:
+        raise InputError("--out: a mixture has a store for each of its configs. Choose their place with --home.")
     if arguments.preview:
         from pipeline.stages.preview import preview
 
-        print(preview(experiment, home, arguments.workers), flush=True)
+        for part in parts:
+            print(preview(part, home, arguments.workers), flush=True)
         say("Next: the same command without --preview.")
         return
 
     from pipeline.stages.simulation import simulate
 
-    simulate(experiment, location, arguments.workers)
-    print(location, flush=True)
-    say(f"Next: {home.command('train', '--data', location)}")
+    for part in parts:
+        location = lasting(arguments.out) if arguments.out else home.store(part.name)
+        simulate(part, location, arguments.workers)
+        print(location, flush=True)
+    say(f"Next: {home.command('train', *(['--data', location] if parts == [experiment] else [arguments.conf]))}")
 
 
 COMMAND = Command("pipeline.simulate", "Simulate random equations into a Zarr store.", add_arguments, execute)

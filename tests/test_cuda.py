@@ -26,6 +26,7 @@ CASES = {
     "logarithmic": ("drug_store", {}),
     "least_squares": ("poisson_store", {"network": "least_squares"}),
     "exact_demos": ("poisson_store", {"network": "least_squares", "exact_demos": True}),
+    "ring": ("shock_store", {"network": "ring"}),
     "compact_kl": ("poisson_store", {"objective": "kl"}),
     "decoder_kl": ("coarse_store", {"network": "decoder", "objective": "kl"} | POINTS),
     "encoder_decoder": ("coarse_store", {"network": "encoder_decoder", "model": "icon"} | POINTS),

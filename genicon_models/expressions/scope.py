@@ -12,6 +12,7 @@ from genicon_models.expressions.parsing import (
     Node,
     functions_in,
     parse,
+    walk,
 )
 
 Coordinates = tuple[str, ...]
@@ -51,15 +52,24 @@ class Scope:
         within: Coordinates | None = None,
         random: bool = False,
         pointwise: bool = False,
+        lookups: bool = False,
     ) -> Coordinates:
-        """The coordinates of an expression, after checking it against what its place in the config allows."""
+        """The coordinates of an expression, after checking it against what its place in the config allows.
+
+        With `lookups`, a pointwise expression may read a function of one coordinate at any position.
+        """
         tree = parse(text)
         banned = {*(() if random else PRIORS), *((*REDUCTIONS, *CALCULUS) if pointwise else ())}
-        if misplaced := sorted(functions_in(tree) & banned):
+        if misplaced := sorted(functions_in(tree) & banned - ({"at"} if lookups else set())):
             expand = " For the unknown, multiply out: (k u_x)_x is k*u_xx + dk*u_x." if misplaced[0] == "diff" else ""
             raise InputError(f"{key}: {misplaced[0]}() cannot be used here. Give it a name under `pair`.{expand}")
         with blaming(key):
             found = self._varies_along(tree, {**self.names, **(local or {})})
+        for call in walk(tree) if lookups else ():
+            if isinstance(call, Call) and call.function == "at":
+                function, coordinate, _ = call.arguments
+                if self.names.get(str(function)) != (coordinate,):
+                    raise InputError(f"{key}: here at() takes the name of a function of {coordinate} alone.")
         if within is not None and (extra := sorted(found - set(within))):
             raise InputError(
                 f"{key}: '{text}' varies with {extra[0]}, which it must not here. Take its max, min or at()."

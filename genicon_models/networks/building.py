@@ -9,11 +9,13 @@ from genicon_models.model import OperatorModel
 from genicon_models.networks.compact import CompactModel
 from genicon_models.networks.least_squares import LeastSquaresModel
 from genicon_models.networks.point_transformers import PointModel
+from genicon_models.networks.ring import RingModel
 from genicon_models.spec import Architecture, ModelSpec, Task, Variable
 
 NETWORKS: dict[str, type[OperatorModel]] = {
     "compact": CompactModel,
     "least_squares": LeastSquaresModel,
+    "ring": RingModel,
     "decoder": PointModel,
     "encoder_decoder": PointModel,
 }

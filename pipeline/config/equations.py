@@ -1,17 +1,18 @@
 """The kinds of equation. Each checks its expressions, and says which variables it solves for."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, PositiveFloat
+from pydantic import Field, PositiveFloat, WithJsonSchema
 
 from genicon_models.errors import InputError, suggest
-from genicon_models.expressions.parsing import names_in, parse
+from genicon_models.expressions.parsing import Call, names_in, parse, walk
 from genicon_models.expressions.scope import Coordinates, Scope
 from pipeline.config.grid import Grid
 from pipeline.config.sections import Expression, Name, Section, expression_or, omissible
 
 MAX_UNKNOWNS = 64
 MAX_ELLIPTIC_POINTS = 256
+MAX_MEMBERS = 64
 Solved = dict[str, Coordinates]
 
 
@@ -133,11 +134,14 @@ class ConservationLaw(AnyEquation):
         terms = {"flux": self.flux, "source": self.source} | {side: end and given_at(end) for side, end in ends.items()}
         for key, text in terms.items():
             local: Solved = {} if isinstance(ends.get(key), str) else {self.unknown: ()}
-            scope.check(f"equation.{key}", text or "0", local=local, within=along, pointwise=True)
+            scope.check(f"equation.{key}", text or "0", local=local, within=along, pointwise=True, lookups=key == "flux")
         scope.check("equation.initial", self.initial, within=(self.space,))
         scope.check("equation.viscosity", self.viscosity or "0", within=())
         scope.check("equation.warm_up", self.warm_up or "0", within=())
-        uniform = not any(scope.names.get(name) for name in names_in(parse(self.flux)))
+        for call in walk(parse(self.flux)):
+            if isinstance(call, Call) and call.function == "at":
+                _check_axis("flux", str(call.arguments[1]), grid, periodic=False, points=4)
+        uniform = not scope.check("equation.flux", self.flux, local={self.unknown: ()})
         if (self.warm_up or self.wave_range) and not (self.is_closed_ring and uniform):
             raise InputError("equation: `warm_up` and `wave_range` are only for u_t + flux(u)_x = 0 on a ring.")
         return {self.unknown: along}
@@ -234,6 +238,28 @@ class Imported(AnyEquation):
         return {name: tuple(along) for name, along in self.variables.items()} | dict.fromkeys(self.parameters, ())
 
 
+class Member(Section):
+    config: Annotated[dict[str, Any], WithJsonSchema({"type": ["string", "object"]})] = Field(
+        description="A shipped name, or a file beside this one. It is replaced by its settings when it is read."
+    )
+    fills: dict[str, str] = Field(description="For the mixture's variables, which of the config's stands there.")
+
+
+class Mixture(AnyEquation):
+    """Several kinds of problem for one model, which is not told which it faces. Each config has its own store."""
+
+    kind: Literal["mixture"]
+    variables: dict[Name, list[str]] = Field(min_length=1, description="The model's, with their coordinates.")
+    members: dict[Name, Member] = Field(min_length=1, max_length=MAX_MEMBERS)
+
+    def check(self, scope: Scope, grid: Grid) -> Solved:
+        for name, coordinates in self.variables.items():
+            for coordinate in coordinates:
+                if coordinate not in grid:
+                    raise InputError(f"equation.variables.{name}: the grid has no '{coordinate}'.")
+        return {name: tuple(along) for name, along in self.variables.items()}
+
+
 def _check_axis(key: str, name: str, grid: Grid, *, periodic: bool | None, points: int) -> None:
     if name not in grid:
         raise InputError(f"equation.{key}: the grid has no '{name}'. {suggest(name, grid)}")
@@ -246,6 +272,6 @@ def _check_axis(key: str, name: str, grid: Grid, *, periodic: bool | None, point
 
 
 Equation = Annotated[
-    Ode | BoundaryValue | ConservationLaw | Elliptic | ClosedForm | PythonFunction | Imported,
+    Ode | BoundaryValue | ConservationLaw | Elliptic | ClosedForm | PythonFunction | Imported | Mixture,
     Field(discriminator="kind"),
 ]

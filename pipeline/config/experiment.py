@@ -44,7 +44,7 @@ class Task(Section):
     condition: list[str]
     qoi: list[str] = Field(min_length=1)
     same_mean: dict[str, str] = {}
-    demos_from: Literal["several_trajectories", "one_trajectory"] = "several_trajectories"
+    demos_from: Literal["several_trajectories", "one_trajectory", "either"] = "several_trajectories"
 
     @property
     def variables(self) -> list[str]:
@@ -75,7 +75,7 @@ class Training(Section):
     """What is left unset follows the device and the data."""
 
     model: Literal["genicon", "icon"] = "genicon"
-    network: Literal["compact", "least_squares", "decoder", "encoder_decoder"] = omissible(
+    network: Literal["compact", "least_squares", "ring", "decoder", "encoder_decoder"] = omissible(
         "compact", "The last two are the paper's, with a token for each point."
     )
     exact_demos: bool = omissible(False, "For least_squares, where the operator fixes each answer, with no noise.")
@@ -217,8 +217,8 @@ class Experiment(Problem):
                 raise InputError(f"{key}.same_mean: write it as {{QOI: CONDITION}}, with this task's names.")
             if any(self.setting_of(name, self.log_above) for name in (qoi, condition)):
                 raise InputError(f"{key}.same_mean: a mean is kept only for variables that are not under `log_above`.")
-        if task.demos_from == "one_trajectory" and not any(self.view(name).frame for name in task.variables):
-            raise InputError(f"{key}.demos_from: one_trajectory needs views that take a `frame`.")
+        if task.demos_from != "several_trajectories" and not any(self.view(name).frame for name in task.variables):
+            raise InputError(f"{key}.demos_from: {task.demos_from} needs views that take a `frame`.")
 
 
 def flatten(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

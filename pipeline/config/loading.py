@@ -11,6 +11,7 @@ from ruamel.yaml import YAML, YAMLError
 from genicon_models.errors import InputError, blaming, suggest
 from genicon_models.shipped import DESCRIPTION, PREFIX, shipped_model
 from pipeline.config.experiment import Experiment, Reporting
+from pipeline.config.mixtures import members_of
 from pipeline.config.sections import Section
 from pipeline.config.user_files import with_user_files
 
@@ -31,17 +32,34 @@ def load_experiment(conf: str, overrides: Mapping[str, Any] | None = None) -> Ex
     if (folder / DESCRIPTION).is_file():
         card = _parse_yaml((folder / DESCRIPTION).read_bytes(), conf).get("card", {})
         return build_experiment(card.get("config", {}), overrides or {}, conf)
-    path = _locate(conf)
+    return _read(_locate(conf), conf, overrides or {}, may_mix=True)
+
+
+def _read(path: Path, conf: str, overrides: Mapping[str, Any], may_mix: bool) -> Experiment:
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{conf} is larger than {MAX_BYTES:,} bytes, so it is not a config.")
     settings = _parse_yaml(path.read_bytes(), conf)
     if not isinstance(settings, dict):
         raise InputError(f"{conf} holds no `key: value` lines. Start from a copy of conf/poisson_noisy.yaml.")
-    settings = _overridden({"name": path.stem, **settings}, overrides or {})
+    settings = _overridden({"name": path.stem, **settings}, overrides)
     if isinstance(equation := settings.get("equation"), dict) and equation.get("kind") == "python":
         with blaming(conf):
             settings["equation"] = with_user_files(equation, path.parent)
-    return _validated(Experiment, settings, conf)
+    if isinstance(equation, dict) and isinstance(members := equation.get("members"), dict):
+        if not may_mix:
+            raise InputError(f"{conf} is a mixture, and so cannot be a member of one.")
+        for member in members.values():
+            if isinstance(member, dict) and isinstance(name := member.get("config"), str):
+                member["config"] = _member_settings(name, path.parent)
+    experiment = _validated(Experiment, settings, conf)
+    with blaming(conf):
+        members_of(experiment)
+    return experiment
+
+
+def _member_settings(name: str, beside: Path) -> dict[str, Any]:
+    family = _read(beside / name if (beside / name).is_file() else _locate(name), name, {}, may_mix=False)
+    return family.model_dump(mode="json", exclude_defaults=True, exclude={"description", "simulate", "train", "report"})
 
 
 def build_experiment(settings: Mapping[str, Any], overrides: Mapping[str, Any], source: str) -> Experiment:

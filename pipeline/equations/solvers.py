@@ -21,6 +21,7 @@ from pipeline.config.equations import (
 from pipeline.equations.instances import Instances
 from pipeline.equations.kernels import balance, newton, ring, runge_kutta
 from pipeline.equations.kernels.compilation import compile_kernel
+from pipeline.equations.lookups import with_series
 from pipeline.equations.priors import Field
 from pipeline.equations.user_function import call_user_function
 
@@ -112,7 +113,9 @@ def solve_conservation_law(
     space, time = instances.grid[equation.space], instances.grid[equation.time]
     ends = (equation.left, equation.right)
     terms = (equation.flux, equation.source or "0", *(given_at(end or "0") for end in ends))
-    given = _names_given(terms, [equation.unknown])
+    flux, instances = with_series(parse(equation.flux), instances)
+    trees = (flux, *map(parse, terms[1:]))
+    given = tuple(sorted({name for tree in trees for name in names_in(tree)} - {equation.unknown}))
     varying = {along for name in given for along in instances.coordinates_of(instances.values[name])}
     on_ring, steps = equation.is_closed_ring and not varying, (space.spacing, equation.cfl, equation.time_step or 0.0)
     initial = instances.rows(equation.initial, equation.space)
@@ -121,7 +124,7 @@ def solve_conservation_law(
     frames[:, 0] = initial
 
     if on_ring:
-        kernel = compile_kernel(ring, (parse(equation.flux),), (equation.unknown,), given, frames.dtype.name)
+        kernel = compile_kernel(ring, (flux,), (equation.unknown,), given, frames.dtype.name)
         table, waves = _table(instances, given).astype(frames.dtype), equation.wave_range or (np.inf, -np.inf)
         if equation.warm_up is not None:
             kernel(early := frames[:, :2].copy(), table, _at_least_zero(instances, equation.warm_up), waves, steps)
@@ -135,7 +138,7 @@ def solve_conservation_law(
         )
         fewest = max(FEWEST_STEPS_PER_FRAME, _fewest_steps(terms, equation.time, instances))
         viscosity = _at_least_zero(instances, equation.viscosity or "0")
-        kernel = compile_kernel(balance, tuple(map(parse, terms)), (equation.unknown,), given, "float64")
+        kernel = compile_kernel(balance, trees, (equation.unknown,), given, "float64")
         kernel(frames, table if in_time else table[:, :, None].copy(), viscosity, kinds, (time.spacing, fewest), steps)
     return {equation.unknown: instances.as_field(frames, equation.time, equation.space)}
 

@@ -1,11 +1,12 @@
 """Which stores and config a training is about. Checked before anything slow is imported."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from genicon_models.errors import InputError, suggest
 from pipeline.config.experiment import Experiment, check_label, differences, fingerprint
+from pipeline.config.mixtures import Membership, members_of, to_simulate
 from pipeline.runtime.home import Home
 from pipeline.store.layout import FEWEST_OPERATORS
 from pipeline.store.reading import Store
@@ -36,8 +37,11 @@ class Lesson:
     ) -> Self:
         if task is not None and task not in experiment.tasks:
             raise InputError(f"--task: {experiment.name} has no task '{task}'. {suggest(task, experiment.tasks)}")
+        if members := members_of(experiment):
+            stores = [_store_of(member, stores) for member in members]
         for store in stores:
-            if changes := differences(store.experiment.problem_settings(), experiment.problem_settings()):
+            wanted = store.member.family if store.member else experiment
+            if changes := differences(store.experiment.problem_settings(), wanted.problem_settings()):
                 raise InputError(
                     f"The store {store.location} holds another problem: {'; '.join(changes[:3])}. "
                     "Simulate this config under another name, or train with the store's own by leaving out CONF."
@@ -48,7 +52,7 @@ class Lesson:
                 )
         tasks = [task] if task else list(experiment.tasks)
         default = experiment.name + (f"_{task}" if task else "") + ("_icon" if experiment.train.model == "icon" else "")
-        return cls(check_label(name or default), experiment, [store.seen_as(experiment) for store in stores], tasks)
+        return cls(check_label(name or default), experiment, [store if store.member else store.seen_as(experiment) for store in stores], tasks)
 
     @property
     def recipe(self) -> str:
@@ -69,11 +73,19 @@ class Lesson:
             }
             for store in self.stores
         ]
-        config = self.stores[0].experiment.settings()
+        config = self.stores[0].posed.settings()
         return {**config, "data": dict(enumerate(data)), "plan": plan, "trained_tasks": self.tasks} | self._started()
 
     def _started(self) -> dict[str, str]:
         return {"first_weights": self.start.digest} if self.start else {}
+
+
+def _store_of(member: Membership, stores: Sequence[Store]) -> Store:
+    found = [store for store in stores if member.is_in(store.experiment)]
+    exact = [store for store in found if store.experiment.problem_settings() == member.family.problem_settings()]
+    if not found or len({store.location for store in exact}) > 1:
+        raise InputError(f"--data: give one store of {member.family.name}, or leave --data out.")
+    return replace((exact or found)[0], member=member)
 
 
 def find_stores(home: Home, data: Sequence[str], experiment: Experiment | None, conf: str) -> list[Store]:
@@ -81,5 +93,6 @@ def find_stores(home: Home, data: Sequence[str], experiment: Experiment | None, 
     if data:
         return [Store.open_complete(location) for location in data]
     if experiment:
-        return [Store.open_complete(home.store(experiment.name), f"Make it: {home.command('simulate', conf)}")]
+        mend = f"Make it: {home.command('simulate', conf)}"
+        return [Store.open_complete(home.store(each.name), mend) for each in to_simulate(experiment)]
     return [Store.newest(home)]

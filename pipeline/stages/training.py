@@ -26,8 +26,8 @@ from pipeline.stages.fine_tuning import adapted
 from pipeline.stages.inputs import Lesson
 from pipeline.stages.limits import set_limits
 from pipeline.stages.validation import validate, validation_identity
+from pipeline.store.mixtures import views_of
 from pipeline.store.reading import Store
-from pipeline.store.views import Views
 from pipeline.training.checkpoints import Checkpoints
 from pipeline.training.crew import choose_workers, require_stores
 from pipeline.training.job import Job, Tick
@@ -36,10 +36,10 @@ from pipeline.training.plan import Plan, Workers, make_plan, survey
 
 def train(lesson: Lesson, home: Home, wanted_workers: int | None, device: str) -> Registered:
     check_device(device)
-    for store in lesson.stores:
+    for store in {store.location: store for store in lesson.stores}.values():
         say(f"Data: {store.location}, {counted(store.layout.operators, 'operator')}.")
         store.check()
-    views = [Views(store.experiment, lesson.tasks) for store in lesson.stores]
+    views = [views_of(store, list(lesson.tasks)) for store in lesson.stores]
     start = lesson.start.model if lesson.start else None
     components = survey(lesson.stores, views, start and start.spec.variables)
     require_shared(home.root)
@@ -155,7 +155,7 @@ def _card(lesson: Lesson, settings: Mapping[str, Any], run: Run, training: dict[
         "name": lesson.name,
         "description": lesson.experiment.description,
         "genicon": importlib.metadata.version("genicon"),
-        "config": lesson.stores[0].experiment.settings(),
+        "config": lesson.stores[0].posed.settings(),
         "data": [
             described | ({"redraws": str(redraws)} if redraws.blew_up else {})
             for described, redraws in zip(settings["data"].values(), map(Store.redraws, lesson.stores), strict=True)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pipeline.config.experiment import Experiment, fingerprint
+from pipeline.config.mixtures import to_simulate
 from pipeline.runtime.cluster import check_device
 from pipeline.runtime.console import say
 from pipeline.runtime.home import Home
@@ -27,12 +28,13 @@ class Trained:
 def simulate_and_train(
     experiment: Experiment, home: Home, task: str | None, name: str | None, workers: int | None, device: str
 ) -> Trained:
-    store = plan_store(experiment, home.store(experiment.name))
-    lesson = Lesson.of(experiment, [store], task, name)
+    parts = to_simulate(experiment)
+    lesson = Lesson.of(experiment, [plan_store(part, home.store(part.name)) for part in parts], task, name)
     check_device(device)
     if not home.tracking_uri.startswith("sqlite:"):
         _open_client(home)  # refused now, rather than after the simulation
-    ensure_store(experiment, store.location, workers)
+    for part in parts:
+        ensure_store(part, home.store(part.name), workers)
 
     from pipeline.stages.training import train
 
@@ -71,7 +73,7 @@ def run_stages(
     model = find_model(uri, home)
     assignment = from_store(
         model,
-        lesson.stores[0].location,
+        [store.location for store in lesson.stores],
         None,
         settings.operators,
         Options.of(settings),

@@ -18,6 +18,7 @@ from genicon_models.errors import InputError
 from pipeline.config.equations import Imported
 from pipeline.config.experiment import Experiment, fingerprint
 from pipeline.config.loading import build_experiment
+from pipeline.config.mixtures import Membership
 from pipeline.equations.redraws import Redraws
 from pipeline.runtime.home import Home, absolute
 from pipeline.runtime.storage import names_in, read_bytes, read_json, sizes_under
@@ -38,6 +39,7 @@ class DamagedShardError(InputError):
 class Store:
     location: str
     layout: Layout
+    member: Membership | None = None  # where it is seen as one of a mixture
 
     @classmethod
     def open(cls, location: str) -> Self | None:
@@ -69,6 +71,11 @@ class Store:
     @property
     def experiment(self) -> Experiment:
         return self.layout.experiment
+
+    @property
+    def posed(self) -> Experiment:
+        """The config whose tasks are asked of this store."""
+        return self.member.mixture if self.member else self.experiment
 
     @property
     def identity(self) -> str:

@@ -21,6 +21,11 @@ PAIRS_PER_PROMPT = 32
 Loaded = tuple[Shard, Int[np.ndarray, " row"]]
 
 
+def member_count(stores: Sequence[Store]) -> int:
+    """Lanes come in multiples of this."""
+    return len(stores) if stores[0].member else 1
+
+
 class ShardStream:
     """A `PairSource` over the operators of one split. It holds two shards a lane: the current and the next."""
 
@@ -61,7 +66,7 @@ class ShardStream:
         }
         shard, rows = self.held[lane][current].result()
         views = self.views[self.shards[current][0]]
-        return views.take(shard, rows[random.integers(len(rows), size=prompts)], task, pairs, random)
+        return views.on_grids(views.take(shard, rows[random.integers(len(rows), size=prompts)], task, pairs, random))
 
     def position(self, step: int, lane: int) -> tuple[int, int]:
         """The lane's shard at this step, as an index into `shards`, and for how many more steps."""
@@ -71,9 +76,12 @@ class ShardStream:
         return int(order[visit]), int(ends[visit] - within)
 
     def _plan_epoch(self, lane: int, epoch: int) -> tuple[Int[np.ndarray, " visit"], Int[np.ndarray, " visit"]]:
+        # A mixture's lanes keep to one member each, so that every batch has them all.
+        kinds = member_count(self.stores)
+        own = np.flatnonzero([index % kinds == lane % kinds for index, _ in self.shards])
         # With too few shards for a fair deal, every lane goes through them all.
-        dealt = len(self.shards) >= 2 * self.lanes
-        own = np.arange(lane, len(self.shards), self.lanes) if dealt else np.arange(len(self.shards))
+        if len(own) >= 2 * (sharing := self.lanes // kinds):
+            own = own[lane // kinds :: sharing]
         order = np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=(lane, epoch))).permutation(own)
         return order, self.stays[order].cumsum()
 

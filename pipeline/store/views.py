@@ -7,9 +7,12 @@ from functools import cached_property
 import numpy as np
 from jaxtyping import Float32, Int
 
-from genicon_models.spec import Axis, Task, Variable
+from genicon_models.spec import Axis, Points, Task, Variable
 from pipeline.config.experiment import Bounds, Experiment
 from pipeline.store.reading import Shard
+
+
+Pairs = dict[str, Float32[np.ndarray, "prompt pair point"]]
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,11 @@ class Views:
         """The stored arrays that the tasks need."""
         return sorted({self.experiment.view(name).of for name in self.variables})
 
+    @cached_property
+    def grids(self) -> dict[str, Points]:
+        """Where each variable is stored."""
+        return {name: variable.grid for name, variable in self.variables.items()}
+
     def starting_frames(self, task: str) -> int:
         """How many frames a pair of this task may start at; 1 where it takes no frames."""
         frames = [frame for name in self.tasks[task].variables for frame in self.experiment.view(name).frame.items()]
@@ -41,26 +49,36 @@ class Views:
 
     def distinct_pairs(self, task: str) -> int:
         """The most pairs that one prompt can have without repeating any."""
-        return self.starting_frames(task) if self._one_trajectory(task) else self.experiment.simulate.pairs
+        frames, stored = self.starting_frames(task), self.experiment.simulate.pairs
+        counts = {"several_trajectories": stored, "one_trajectory": frames, "either": min(stored, frames)}
+        return counts[self.experiment.tasks[task].demos_from]
+
+    def on_grids(self, stored: Pairs) -> Pairs:
+        """From the stored points to the variables' own grids, where those differ."""
+        return stored
 
     def take(
         self, shard: Shard, rows: Int[np.ndarray, " prompt"], task: str, pairs: int, random: np.random.Generator
-    ) -> dict[str, Float32[np.ndarray, "prompt pair grid"]]:
+    ) -> Pairs:
         """For each row of the shard, distinct pairs of its operator. Questions are to be taken from the end."""
         stored, frames = self.experiment.simulate.pairs, self.starting_frames(task)
         first = random.integers(stored, size=(len(rows), 1))
-        if self._one_trajectory(task):
-            chosen, starts = first, np.sort(random.random((len(rows), frames)).argsort()[:, :pairs])
+        # Stored pairs are independent, so a run of them is as good as any other choice.
+        chosen, origin = (first + np.arange(pairs)) % stored, self.experiment.tasks[task].demos_from
+        if origin == "several_trajectories":
+            starts = random.integers(frames, size=chosen.shape)
+        else:
+            starts = np.sort(random.random((len(rows), frames)).argsort()[:, :pairs])
             # In the direction of prediction, or a demo's condition could be a question's answer.
             starts = starts[:, ::-1] if self._looks_back(task) else starts
-        else:
-            # Stored pairs are independent, so a run of them is as good as any other choice.
-            chosen = (first + np.arange(pairs)) % stored
-            starts = random.integers(frames, size=chosen.shape)
+            apart = random.random((len(rows), 1)) < 0.5 if origin == "either" else False
+            chosen = np.where(apart, chosen, first)
+            if origin == "either":
+                starts = np.where(apart, random.integers(frames, size=chosen.shape), starts)
         taken = {}
         for name, (source, frame_axis, offset, cut) in self._recipes.items():
             if frame_axis is None:
-                values = shard[source][rows[:, None], np.broadcast_to(chosen, starts.shape)]
+                values = shard[source][rows[:, None], chosen]
             else:
                 # Only another task's variable, which this one never shows, can run past the last frame.
                 at = np.minimum(starts + offset, shard[source].shape[frame_axis] - 1)
@@ -77,9 +95,6 @@ class Views:
             axis = 2 + self.experiment.stored[view.of].coordinates.index(along) if along else None
             recipes[name] = (view.of, axis, offset, [slice(kept[0], kept[-1] + 1) for kept in points.values()])
         return recipes
-
-    def _one_trajectory(self, task: str) -> bool:
-        return self.experiment.tasks[task].demos_from == "one_trajectory"
 
     def _looks_back(self, task: str) -> bool:
         condition, qoi = (

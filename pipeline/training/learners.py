@@ -129,6 +129,6 @@ def learners_of(model: OperatorModel, plan: Plan) -> list[Learner]:
             Learner(CriticLoss(model, critic, plan.lipschitz, plan.bfloat16), CRITIC, plan, critic),
             Learner(GeneratorLoss(model, critic, plan.bfloat16), GENERATOR, plan),
         ]
-    methods = {"compact": COMPACT, "least_squares": LEAST_SQUARES}
+    methods = {"compact": COMPACT, "ring": COMPACT, "least_squares": LEAST_SQUARES}
     method = methods.get(plan.architecture.network, TOKEN_PER_POINT)
     return [Learner(Objective(model, plan.bfloat16), method, plan)]

@@ -16,7 +16,9 @@ from pipeline.config.equations import Imported
 from pipeline.config.experiment import Training
 from pipeline.runtime.cluster import Capacity
 from pipeline.runtime.console import counted
+from pipeline.store.mixtures import MemberViews
 from pipeline.store.reading import Store
+from pipeline.store.streaming import member_count
 from pipeline.store.views import Views
 
 # Up to this many workers share one and the same global batch.
@@ -42,6 +44,8 @@ PRESETS = {
     ("patches", True): Preset(width=256, depth=8, batch=512, learning_rate=2e-3, minutes=20),
     ("least_squares", False): Preset(width=32, depth=1, batch=128, learning_rate=1.5e-2, minutes=5),
     ("least_squares", True): Preset(width=64, depth=1, batch=2048, learning_rate=1e-2, minutes=5),
+    ("ring", False): Preset(width=32, depth=4, batch=16, learning_rate=5e-3, minutes=10),
+    ("ring", True): Preset(width=96, depth=6, batch=256, learning_rate=3e-3, minutes=10),
     ("points", False): Preset(width=32, depth=2, batch=8, learning_rate=1e-3, minutes=60),
     ("points", True): Preset(width=128, depth=6, batch=64, learning_rate=1e-4, minutes=600),
 }
@@ -96,7 +100,10 @@ class Plan:
     @property
     def samples(self) -> int:
         """For each question in training."""
-        return SCORED_SAMPLES if self.architecture.generative and not self.lipschitz else 1
+        if self.lipschitz or not self.architecture.generative:
+            return 1
+        # Each of the ring network's samples takes a pass of all its layers.
+        return 2 if self.architecture.network == "ring" else SCORED_SAMPLES
 
     def settings(self) -> dict[str, Any]:
         """Without the fields that are at their defaults, so that a new one changes the hash of no earlier run."""
@@ -139,14 +146,15 @@ def make_plan(
         settings = settings.model_copy(
             update=kept | ({} if start.generative else {"objective": "score", "lipschitz": None})
         )
-    patches, tiling = choose_patches(components.values(), settings.patches if settings.network == "compact" else 1)
+    patches, tiling = choose_patches(components.values(), settings.patches if settings.network in ("compact", "ring") else 1)
     too_rich = [name for name, found in components.items() if found.rank(1) > SMOOTH_RANK]
     if settings.network == "least_squares" and too_rich and not start:
         raise InputError(
             f"train.network: least_squares takes variables of up to {SMOOTH_RANK} components, and {too_rich[0]} has "
             "more. Use the compact network."
         )
-    kind = "patches" if patches > 1 else "points" if settings.network.endswith("decoder") else settings.network
+    kind = "points" if settings.network.endswith("decoder") else settings.network
+    kind = "patches" if kind == "compact" and patches > 1 else kind
     preset, adversarial = PRESETS[kind, workers.on_gpus], settings.objective == "kl"
     pairs = min(view.distinct_pairs(task) for view in views for task in view.tasks)
     demos = min(settings.demos, pairs - 1)
@@ -156,7 +164,8 @@ def make_plan(
         require_few_tokens(tokens := (demos + 1) * sum(variable.size for variable in views[0].variables.values()))
         each = ATTENTION_BYTES[adversarial] * tokens**2 * depth * questions
         batch = settings.batch or max(1, min(batch, int(ATTENTION_MEMORY[workers.on_gpus] // each)))
-    lanes = max(min(LANES, batch), workers.count)
+    kinds = len(views) if isinstance(views[0], MemberViews) else 1
+    lanes = kinds * -(-max(min(LANES, batch), workers.count) // kinds)
     steps = settings.steps
     if not (steps or settings.minutes) and (start or isinstance(views[0].experiment.equation, Imported)):
         steps = _steps_for_few_data(views, batch * questions, FINE_TUNING_PASSES if start else PASSES)
@@ -206,12 +215,12 @@ def survey(
     for store, view in zip(stores, views, strict=True):
         if view.variables != views[0].variables:
             raise InputError(f"{store.location} has other grids than {stores[0].location}. Train on one of them.")
-        shards = range(min(8, max(1, store.layout.shards - 1)))
+        shards = range(min(1 if store.member else 8, max(1, store.layout.shards - 1)))
         for shard in shards:
             if not len(rows := store.layout.rows_in(shard, "train")):
                 continue
-            rows = np.resize(rows, FUNCTIONS_FOR_BASIS // len(shards))
-            taken.append(view.take(store.read(shard, view.sources), rows, view.task_names[0], 1, random))
+            rows = np.resize(rows, FUNCTIONS_FOR_BASIS // (len(shards) * member_count(stores)))
+            taken.append(view.on_grids(view.take(store.read(shard, view.sources), rows, view.task_names[0], 1, random)))
     return {
         name: Components.of(variable, torch.from_numpy(np.concatenate([pairs[name][:, 0] for pairs in taken])))
         for name, variable in (variables or views[0].variables).items()

@@ -45,12 +45,12 @@ from pipeline.equations.kernels.options import FAST
 real = np.{precision}
 
 
-@njit(**FAST)
+@njit(forceinline=True, **FAST)
 def function(unknown, given):
 {body}
 
 
-@njit(**FAST)
+@njit(forceinline=True, **FAST)
 def gather(table, column):
     return ({gathered})
 
@@ -97,7 +97,15 @@ def _emit(node: Node, slots: dict[str, str], lines: list[str]) -> str:
     if not isinstance(node, Call):
         return f"real({node!r})"
     operands: Sequence[str] = [_emit(argument, slots, lines) for argument in node.arguments]
-    if node.function == "power" and node.arguments[1] in range(1, 9):
+    if node.function == "series":
+        # Clenshaw's recurrence.
+        position, first, *terms = operands
+        last = before = "real(0)"
+        for term in reversed(terms):
+            lines.append(f"value{len(lines)} = ({term} - {before}) + real(2) * {position} * {last}")
+            last, before = f"value{len(lines) - 1}", last
+        value = f"({first} - {before}) + {position} * {last}"
+    elif node.function == "power" and node.arguments[1] in range(1, 9):
         # Products vectorise, and calls to pow do not.
         value = " * ".join([operands[0]] * int(float(str(node.arguments[1]))))
     elif node.function in _SCALAR_FORMS:
