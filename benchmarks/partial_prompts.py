@@ -56,7 +56,9 @@ def main() -> None:
     parser.add_argument("--operators", type=int, default=500)
     arguments, random = parser.parse_args(), np.random.default_rng(0)
     model = load(arguments.model)
-    held_out = HeldOut(Store.open_complete(arguments.store), model.spec, next(iter(model.spec.tasks)), "test", 0, False)
+    held_out = HeldOut(
+        [Store.open_complete(arguments.store)], model.spec, next(iter(model.spec.tasks)), "test", 0, False
+    )
     rows: dict[str, list[Posed]] = {}
     for selection in held_out.selections(arguments.operators, 64):
         for posed in held_out.pose(selection):

@@ -37,3 +37,4 @@ tasks:
   forward: {condition: [u], qoi: [u_next], same_mean: {u_next: u}, demos_from: either}
 
 simulate: {operators: 12000, pairs: 7}
+train: {network: ring, questions: 2}

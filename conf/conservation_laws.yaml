@@ -33,3 +33,4 @@ tasks:
   reverse: {condition: [u_next], qoi: [u], same_mean: {u: u_next}}
 
 simulate: {operators: 10000, pairs: 100}
+train: {network: ring, questions: 2}

@@ -30,3 +30,4 @@ tasks:
   forward: {condition: [given, number], qoi: [answer]}
 
 simulate: {operators: 40000, pairs: 16}      # of each config
+train: {network: least_squares, depth: 2, minutes: 60}

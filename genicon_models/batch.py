@@ -25,6 +25,12 @@ class Readings:
     def to(self, device: torch.device) -> "Readings":
         return Readings(*(tensor.to(device, non_blocking=True) for tensor in vars(self).values()))
 
+    def taken(self, *index: Tensor) -> "Readings":
+        """Some prompts, or some pairs of each, with only the designs that they use."""
+        used, design = self.design[index].unique(return_inverse=True)
+        points = self.points if len(self.points) == 1 else self.points[used]
+        return Readings(self.values[index], design, points, self.seen[used], self.rounding[used])
+
 
 @dataclass(frozen=True)
 class Batch:

@@ -40,10 +40,11 @@ class Part:
         return [*self.demos, *(asked.question.given for asked in self.asked)]
 
 
-def batches(spec: ModelSpec, prompts: Sequence[Prompt], samples: int) -> Iterator[list[Part]]:
+def batches(spec: ModelSpec, prompts: Sequence[Prompt], samples: int, by_task: bool = False) -> Iterator[list[Part]]:
+    """Under `by_task`, no batch mixes tasks."""
     pieces = max(spec.architecture.patches, *(spec.variables[name].size // 128 for name in spec.predicted))
     most_questions = max(1, SAMPLE_BUDGET // (max(samples, 64) * pieces))
-    alike: dict[tuple[int, int, int], list[Part]] = defaultdict(list)
+    alike: dict[tuple[int, int, int, str], list[Part]] = defaultdict(list)
     for index, prompt in enumerate(prompts):
         for asked in _by_task(index, prompt):
             for start in range(0, len(asked), most_questions):
@@ -51,8 +52,10 @@ def batches(spec: ModelSpec, prompts: Sequence[Prompt], samples: int) -> Iterato
                 longest = max((len(seen.points) for pair in part.pairs for seen in pair.values()), default=1)
                 # However few its points, a pair may need a matrix as large as the square of the rank.
                 longest = max(longest, *spec.ranks.values())
-                alike[len(part.demos), len(part.asked), longest.bit_length()].append(part)
-    for (demos, questions, length_bits), parts in alike.items():
+                alike[len(part.demos), len(part.asked), longest.bit_length(), asked[0].question.task * by_task].append(
+                    part
+                )
+    for (demos, questions, length_bits, _), parts in alike.items():
         size = max(1, min(most_questions // questions, READING_BUDGET // ((demos + questions) << length_bits)))
         for start in range(0, len(parts), size):
             yield parts[start : start + size]

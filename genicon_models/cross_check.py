@@ -80,7 +80,7 @@ def _misfits(
     size = max(1, SAMPLE_BUDGET * 16 // (longest * (demos + samples * (chosen.shape[2] - demos))))
     found = []
     for rows, pairs in zip(owners.split(size), chosen.flatten(0, 1).split(size), strict=True):
-        readings = {name: _taken(each, rows, pairs) for name, each in batch.readings.items()}
+        readings = {name: each.taken(rows, pairs) for name, each in batch.readings.items()}
         trial = Batch(readings, batch.task[rows, 0].expand(-1, pairs.shape[1] - demos), demos)
         hidden = {name: _hidden(each, _is_asked(model, trial, name)) for name, each in readings.items()}
         generated = model.generate(model.read(replace(trial, readings=hidden)), noise.expand(*trial.task.shape, -1, -1))
@@ -90,13 +90,6 @@ def _misfits(
         ]
         found.append(torch.stack(each).amax(dim=0))
     return torch.cat(found, dim=1).unflatten(1, chosen.shape[:2])
-
-
-def _taken(readings: Readings, rows: Int[Tensor, "trial 1"], pairs: Int[Tensor, "trial pair"]) -> Readings:
-    used, design = readings.design[rows, pairs].unique(return_inverse=True)
-    return Readings(
-        readings.values[rows, pairs], design, readings.points[used], readings.seen[used], readings.rounding[used]
-    )
 
 
 def _hidden(readings: Readings, questions: Bool[Tensor, "prompt question"]) -> Readings:

@@ -17,7 +17,7 @@ from genicon_models.networks.building import build_model
 from genicon_models.shipped import DESCRIPTION
 from genicon_models.spec import ModelSpec
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 WEIGHTS = "model.safetensors"
 # What reading damaged files may raise.
 DAMAGE = (FileNotFoundError, KeyError, RuntimeError, TypeError, ValueError, safetensors.SafetensorError)

@@ -82,8 +82,10 @@ class OperatorModel[Summary](nn.Module, ABC):
             codec.fit(components[name])
 
     @abstractmethod
-    def summarise(self, batch: Batch, encodings: dict[str, Encoding], bfloat16: bool) -> Summary:
-        """The work that all samples share."""
+    def summarise(
+        self, batch: Batch, encodings: dict[str, Encoding], bfloat16: bool, earlier: Context[Summary] | None = None
+    ) -> Summary:
+        """The work that all samples share. A batch of questions alone takes its demos from an `earlier` context."""
 
     @abstractmethod
     def draw(
@@ -99,6 +101,11 @@ class OperatorModel[Summary](nn.Module, ABC):
         """Scores look at one in this many of a variable's grid points."""
         return 1
 
+    @property
+    def slope_weight(self) -> float:
+        """How much scores look at the steps between neighbouring points too, which keeps samples from being jagged."""
+        return 0.0
+
     def own_loss(
         self, context: Context[Summary], answers: dict[str, Float[Tensor, "prompt question _"]]
     ) -> Float[Tensor, ""] | float:
@@ -106,7 +113,7 @@ class OperatorModel[Summary](nn.Module, ABC):
         return 0.0
 
     def parameter_groups(self) -> list[list[nn.Parameter]]:
-        """Each has a rate of its own, and its gradient is clipped by itself. Weight decay acts on the last."""
+        """Each has a rate of its own, and its gradient is clipped by itself. Weight decay acts on a head's."""
         return [list(self.parameters())]
 
     def tokens_per_sample(self, batch: Batch) -> int:

@@ -68,5 +68,7 @@ class Objective(nn.Module):
             errors.append(
                 (episode.measured(name, generated)[..., cells] - wanted.nan_to_num()[:, :, None]) * weight[:, :, None]
             )
+        if slope_weight := self.model.slope_weight:
+            errors += [slope_weight * each.diff() for each in errors]
         score = self.score(torch.cat(errors, dim=-1) if len(errors) > 1 else errors[0]).mean()
         return score + self.model.own_loss(context, episode.answers)

@@ -35,6 +35,12 @@ class Prediction:
     # Each variable of the task as whole functions, and the task; for observables.
     solutions: dict[str, Solution] = field(default_factory=dict, repr=False)
     task: Task | None = field(default=None, repr=False)
+    # In a rollout, the steps after this one. Sample i of every step belongs to one trajectory.
+    later: Sequence["Prediction"] = field(default=(), repr=False)
+
+    @property
+    def steps(self) -> list["Prediction"]:
+        return [self, *self.later]
 
     @property
     def points(self) -> dict[str, Float64[np.ndarray, "..."]]:
@@ -118,4 +124,6 @@ class Prediction:
 
     def cut(self, cells: slice | Bool[np.ndarray, " cell"], at: dict[str, Points]) -> "Prediction":
         noise_free = None if self.noise_free is None else self.noise_free[:, cells]
-        return replace(self, samples=self.samples[:, cells], at=at, noise_free=noise_free, whole=self.whole or self)
+        return replace(
+            self, samples=self.samples[:, cells], at=at, noise_free=noise_free, whole=self.whole or self, later=()
+        )

@@ -120,6 +120,8 @@ class Architecture:
     network: Network = "compact"
     # Whether the least-squares network takes a whole demo's equations to be exact.
     exact_demos: bool = False
+    # For a mixture, the kinds of problem that have a least-squares network each.
+    kinds: int = 0
 
     @property
     def token_per_point(self) -> bool:
@@ -134,6 +136,7 @@ class ModelSpec:
     ranks: dict[str, int]
     # Format 1 models learnt a change to the completion of a half-finished answer, rather than the answer itself.
     corrects_completion: bool = False
+    expert_ranks: tuple[dict[str, int], ...] = ()
 
     @property
     def predicted(self) -> list[str]:
@@ -153,7 +156,8 @@ class ModelSpec:
             return 0
         if architecture.token_per_point:
             return math.prod(NOISE_TOKENS)
-        solved = sum(self.ranks[name] for name in self.predicted) * (architecture.network == "least_squares")
+        solved = max(sum(ranks[name] for name in self.predicted) for ranks in [self.ranks, *self.expert_ranks])
+        solved *= architecture.network == "least_squares"
         cells = self.variables[self.predicted[0]].size * (architecture.network == "ring")
         return self.operator_noise + max(PAIR_NOISE, solved) + PATCH_NOISE * architecture.patches + cells
 
@@ -184,4 +188,5 @@ class ModelSpec:
             architecture=Architecture(**saved["architecture"]),
             ranks=saved["ranks"],
             corrects_completion=saved["corrects_completion"],
+            expert_ranks=tuple(saved.get("expert_ranks", ())),
         )

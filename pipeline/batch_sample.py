@@ -26,6 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--noise-free", action="store_true", default=None, help="predict the solution, and not its next measurement")
     add("--at", action="append", default=[], metavar="x=0:1:0.1", help="answer a table's questions at these points")
+    add("--rollout", type=at_least(1), metavar="STEPS", help="carry each sample forward for this many steps")
     add("--exceed", action="append", default=[], metavar="'max(u)>85'", help="a chance or a quantity to work out")
     add("--operators", type=at_least(1), metavar="N", help="at most this many held-out operators (default: 1000)")
     add("--samples", type=at_least(1), metavar="N", help="for each question (default: 256)")
@@ -46,6 +47,8 @@ def execute(arguments: argparse.Namespace) -> None:
             raise InputError(f"{flag} is about a table. Give --prompts too.")
         if getattr(arguments, option) and option in ("at", "noise_free") and arguments.leave_one_out:
             raise InputError(f"--leave-one-out predicts the table's own measurements, so it takes no {flag}.")
+    if arguments.rollout and arguments.leave_one_out:
+        raise InputError("--leave-one-out predicts the table's own measurements, so it takes no --rollout.")
 
     out = arguments.out and lasting(arguments.out)
     if not out:
@@ -57,15 +60,22 @@ def execute(arguments: argparse.Namespace) -> None:
     settings = report_settings(model.predictor.card.get("config", {}), changes)
 
     from pipeline.sampling.jobs import Options
-    from pipeline.stages.sampling import from_store, from_table, own_store, sample
+    from pipeline.stages.sampling import from_store, from_table, own_stores, sample
     from pipeline.tables.layouts import Layout
 
-    options = replace(Options.of(settings), keep_samples=arguments.keep_samples, exceed=arguments.exceed)
+    rollout = model.predictor.plan_rollout(arguments.rollout, settings.samples) if arguments.rollout else None
+    options = replace(
+        Options.of(settings), keep_samples=arguments.keep_samples, exceed=arguments.exceed, rollout=rollout
+    )
     if arguments.prompts:
         layout = Layout.of(model.predictor, arguments.task, arguments.columns, arguments.given)
         assignment = from_table(model, arguments.prompts, layout, arguments.at, arguments.leave_one_out, options)
     else:
-        data = arguments.data or own_store(model, home, settings.operators, arguments.workers)
+        data = (
+            [arguments.data]
+            if arguments.data
+            else own_stores(model, home, settings.operators, arguments.workers, options.steps)
+        )
         assignment = from_store(model, data, arguments.task, settings.operators, options)
     location = out or home.new_report(model.predictor.card.get("name", "model"), assignment.job.identity)
     print(sample(model, assignment, location, arguments.workers), flush=True)

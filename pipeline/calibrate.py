@@ -32,12 +32,14 @@ def execute(arguments: argparse.Namespace) -> None:
         raise InputError(f"{model.label} is an ICON, which has no error bars to calibrate.")
 
     from pipeline.stages.recalibration import recalibrate
-    from pipeline.stages.sampling import own_store
+    from pipeline.stages.sampling import own_stores
 
-    data = arguments.data or own_store(model, home, arguments.operators, arguments.workers)
+    data = [arguments.data] if arguments.data else own_stores(model, home, arguments.operators, arguments.workers)
     registered = recalibrate(model, data, arguments.operators, name, home)
     print(registered.folder, flush=True)
-    say(f"To test it on other operators: {home.command('batch_sample', '--model', registered.folder, '--data', data)}")
+    say(
+        f"To test it on other operators: {home.command('batch_sample', '--model', registered.folder, '--data', data[0])}"
+    )
 
 
 COMMAND = Command(

@@ -25,7 +25,7 @@ def other_poisson(folder, operators, **changes):
 
 
 def figures_on(model, store):
-    held_out = HeldOut(store, model.spec, "forward", "test", 0, sweep=False)
+    held_out = HeldOut([store], model.spec, "forward", "test", 0, sweep=False)
     posed = [one for some in held_out.selections(300, 300) for one in held_out.pose(some)]
     first, *rest = (score(*each)["u"] for each in zip(posed, predict(model, posed, 128, 0, check=False), strict=True))
     return sum(rest, first).figures()

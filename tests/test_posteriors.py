@@ -105,7 +105,7 @@ def test_a_certain_posterior_has_no_ratio():
 
 def test_the_report_gives_the_distance_to_the_exact_posterior(poisson_model, poisson_store, tmp_path):
     model = FoundModel("poisson", poisson_model)
-    sample(model, from_store(model, poisson_store.location, None, 40, Options(samples=128, seed=0)), str(tmp_path), 1)
+    sample(model, from_store(model, [poisson_store.location], None, 40, Options(samples=128, seed=0)), str(tmp_path), 1)
     figures = json.loads((tmp_path / "metrics.json").read_text())["exact_posterior"]["u"]
     assert 1 < figures["crps_ratio"] < 1.06
     assert figures["exact_spread"] == pytest.approx(0.109, abs=0.001)

@@ -25,7 +25,7 @@ def test_it_goes_through_simulate_train_and_report(name, tmp_path):
     assert store.redraws().blew_up == 0
     method = store.experiment.train.model_dump(include={"network", "objective"})
     model = FoundModel(predictor=train_here(store, steps=2, batch=2, width=32, depth=1, **method), label=name)
-    sample(model, from_store(model, store.location, None, 1, Options(samples=8, seed=0)), str(tmp_path / "out"), 1)
+    sample(model, from_store(model, [store.location], None, 1, Options(samples=8, seed=0)), str(tmp_path / "out"), 1)
     assert "uncertainty report" in (tmp_path / "out" / "report.html").read_text()
     assert np.isfinite(pd.read_parquet(tmp_path / "out" / "summary.parquet")[["mean", "std"]]).all(axis=None)
     assert all(

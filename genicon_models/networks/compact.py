@@ -11,7 +11,7 @@ from genicon_models.codec import Encoding
 from genicon_models.model import NOISE_SIZES, Context, Drawn, OperatorModel
 from genicon_models.networks.baseline import Baseline
 from genicon_models.networks.head import Head
-from genicon_models.networks.trunk import Trunk
+from genicon_models.networks.trunk import Known, Trunk
 from genicon_models.spec import OPERATOR_NOISE, ModelSpec
 
 
@@ -19,6 +19,7 @@ from genicon_models.spec import OPERATOR_NOISE, ModelSpec
 class Questions:
     tokens: Float[Tensor, "prompt question patch width"]
     baselines: dict[str, Baseline]
+    known: list[Known]
 
 
 def inputs_of(encodings: dict[str, Encoding]) -> Float[Tensor, "prompt pair patch input"]:
@@ -47,15 +48,21 @@ class CompactModel(OperatorModel[Questions]):
             unseen = torch.cat([codec.unseen() for codec in self.codecs.values()])
             self.register_buffer("unseen", unseen, persistent=False)
 
-    def summarise(self, batch: Batch, encodings: dict[str, Encoding], bfloat16: bool) -> Questions:
+    def summarise(
+        self, batch: Batch, encodings: dict[str, Encoding], bfloat16: bool, earlier: Context[Questions] | None = None
+    ) -> Questions:
         inputs = inputs_of(encodings)
         demos, questions = self.embed(inputs[:, : batch.demos]), self._embed_questions(inputs[:, batch.demos :], batch)
         tokens = torch.cat([demos, questions + self.asked[batch.task][:, :, None]], dim=1)
         with torch.autocast(self.device.type, torch.bfloat16, enabled=bfloat16):
-            tokens = self.trunk(tokens, batch.demos)
+            tokens, known = self.trunk(
+                tokens, (earlier.batch if earlier else batch).demos, earlier.summary.known if earlier else ()
+            )
         baseline = Baseline.everywhere if self.spec.corrects_completion else Baseline.where_settled
         return Questions(
-            tokens, {name: baseline(self.codecs[name], encodings[name], batch.demos) for name in self.spec.predicted}
+            tokens,
+            {name: baseline(self.codecs[name], encodings[name], batch.demos) for name in self.spec.predicted},
+            known,
         )
 
     def _embed_questions(

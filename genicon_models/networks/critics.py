@@ -51,7 +51,7 @@ class CompactCritic(Critic):
     def judge(self, batch: Batch, encodings: dict[str, Encoding], known: Bool[Tensor, "prompt question cell"]) -> Judge:
         tokens, demos = self.embed(inputs_of(encodings)), batch.demos
         tokens = torch.cat([tokens[:, :demos], tokens[:, demos:] + self.asked[batch.task][:, :, None]], dim=1)
-        expected = self.trunk(tokens, demos) + self.embed_gaps((~known[..., self.cells]).float())
+        expected = self.trunk(tokens, demos)[0] + self.embed_gaps((~known[..., self.cells]).float())
 
         def score(answers: Float[Tensor, "prompt question sample cell"]) -> Float[Tensor, "prompt question sample"]:
             # Neighbouring cells are alike, so a step of the optimiser would otherwise grow with the grid.

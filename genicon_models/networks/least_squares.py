@@ -41,6 +41,7 @@ class Solved:
     tokens: Float[Tensor, "prompt question width"]
     answers: dict[str, Gaussian]
     turn: tuple[Float[Tensor, "prompt question _ _"], ...]  # from `Sharing`
+    read: tuple[Gaussian, Float[Tensor, "prompt misfit"]]  # from the demos
 
 
 class LeastSquaresModel(OperatorModel[Solved]):
@@ -79,18 +80,25 @@ class LeastSquaresModel(OperatorModel[Solved]):
         for name, edges in zip(self.spec.predicted, self.edges, strict=True):
             edges.get_buffer("extremes").copy_(torch.stack(components[name].sample.aminmax(dim=0)))
 
-    def summarise(self, batch: Batch, encodings: dict[str, Encoding], bfloat16: bool) -> Solved:
+    def summarise(
+        self, batch: Batch, encodings: dict[str, Encoding], bfloat16: bool, earlier: Context[Solved] | None = None
+    ) -> Solved:
         """Always in full precision, which is the point of this network."""
         demos = batch.demos
         values = torch.cat([each.features[:, :, 0] for each in encodings.values()], dim=-1)
         # A rough equation is of use beside few demos, and only harms beside many. So each pair knows their number.
-        counted = torch.arange(self.spec.architecture.max_demos, device=values.device) < demos
+        counted = (
+            torch.arange(self.spec.architecture.max_demos, device=values.device)
+            < (earlier.batch if earlier else batch).demos
+        )
         signs = torch.cat([*map(_signs, encodings.values()), counted.expand(*values.shape[:2], -1)], dim=-1)
         lack = None
         if self.spec.architecture.exact_demos:
             lacks = [_lack(self.codecs[name], each)[:, :demos] for name, each in encodings.items()]
             lack = torch.cat(lacks, dim=-1).mean(dim=-1, keepdim=True)
-        operator, misfits = self._read_demos(values[:, :demos], signs[:, :demos], lack)
+        operator, misfits = (
+            earlier.summary.read if earlier else self._read_demos(values[:, :demos], signs[:, :demos], lack)
+        )
 
         asked = torch.cat([signs[:, demos:], nn.functional.one_hot(batch.task, len(self.spec.tasks))], dim=-1)
         question = _knowing(operator, values[:, demos:] * self.is_condition[batch.task], asked)
@@ -105,7 +113,7 @@ class LeastSquaresModel(OperatorModel[Solved]):
         # Detached, so that the head's noisy gradients leave the equations alone.
         found = torch.cat([*question, *solutions, *near], dim=-1).detach()
         tokens = self.context(torch.cat([found, misfits[:, None].expand(*found.shape[:2], -1)], dim=-1))
-        return Solved(tokens, answers, self.sharing(found) if self.sharing else ())
+        return Solved(tokens, answers, self.sharing(found) if self.sharing else (), (operator, misfits))
 
     def _read_demos(
         self,

@@ -88,7 +88,9 @@ class PointModel(OperatorModel[Tokens]):
         self.decoder = Stack(architecture)
         self.out = nn.Linear(width, 1 + NOISE_SIZES * bool(spec.scattered))
 
-    def summarise(self, batch: Batch, encodings: dict[str, Encoding], bfloat16: bool) -> Tokens:
+    def summarise(
+        self, batch: Batch, encodings: dict[str, Encoding], bfloat16: bool, earlier: Context[Tokens] | None = None
+    ) -> Tokens:
         return self.embed.prompt(batch, self.codecs)
 
     def tokens_per_sample(self, batch: Batch) -> int:

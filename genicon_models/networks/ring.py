@@ -18,11 +18,12 @@ from genicon_models.networks.ring_layers import FINE, RingLayer
 from genicon_models.networks.ring_reader import USUAL_DISTANCE, Operator, RingReader
 from genicon_models.spec import PAIR_NOISE, PATCH_NOISE, RING_CHANNELS, ModelSpec
 
-ROUNDS = 4
+ROUNDS = 5
 # The condition's doubt, how much of the answer is given and what it is, and noise.
 EXTRAS = 3 + PATCH_NOISE
 # Of the earlier rounds' distances from the last one's, against the score.
 GUIDANCE = 0.02
+SLOPE_WEIGHT = 1.5
 
 
 @dataclass(frozen=True)
@@ -46,18 +47,27 @@ class RingModel(OperatorModel[Posed]):
         self.names = tasks[0].variables
         self.cells = spec.variables[self.names[0]].size
         self.reader = RingReader(RING_CHANNELS, width, ROUNDS)
-        self.layers = nn.ModuleList(RingLayer(RING_CHANNELS, width, EXTRAS, 1 + 2 * (index % 2)) for index in range(depth))
+        self.layers = nn.ModuleList(
+            RingLayer(RING_CHANNELS, width, EXTRAS, 1 + 2 * (index % 2)) for index in range(depth)
+        )
         self.asked = nn.Parameter(torch.randn(len(tasks), width))
         self.shares = nn.Parameter(torch.zeros(len(tasks), depth))
-        self.register_buffer("backward", torch.tensor([task.variables != self.names for task in tasks]), persistent=False)
+        self.register_buffer(
+            "backward", torch.tensor([task.variables != self.names for task in tasks]), persistent=False
+        )
         if spec.architecture.generative:
             self.pair_noise = nn.Parameter(0.3 * torch.randn(PAIR_NOISE, width))
             self.wander = nn.Linear(width, PAIR_NOISE)
-            places = (torch.arange(self.cells) / self.cells - torch.arange(patches := spec.architecture.patches)[:, None] / patches)
+            places = (
+                torch.arange(self.cells) / self.cells
+                - torch.arange(patches := spec.architecture.patches)[:, None] / patches
+            )
             bumps = (-(patches * (torch.pi * places).sin() / torch.pi).square()).exp()
             self.register_buffer("bumps", bumps / bumps.norm(dim=0), persistent=False)
 
-    def summarise(self, batch: Batch, encodings: dict[str, Encoding], bfloat16: bool) -> Posed:
+    def summarise(
+        self, batch: Batch, encodings: dict[str, Encoding], bfloat16: bool, earlier: Context[Posed] | None = None
+    ) -> Posed:
         """Always in full precision: a distance needs more digits than bfloat16 has."""
         demos, unit = batch.demos, self.codecs[self.names[0]]
         values, variances, roots = [], [], []
@@ -70,14 +80,20 @@ class RingModel(OperatorModel[Posed]):
             roots.append(padded[encoding.design[:, demos:]])
         both, doubts = torch.stack(values), torch.stack(variances).sqrt()
         signs = (1 + 100 * doubts).log() / 2
-        rounds = self._read_demos(*both[:, :, :demos], signs[:, :, :demos])
+        rounds = (
+            earlier.summary.rounds
+            if earlier
+            else self._read_demos(both[0, :, :demos], both[1, :, :demos], signs[:, :, :demos])
+        )
 
         backward = self.get_buffer("backward")[batch.task][..., None]
-        (start, given), (sign, unknown), (doubt, lacking) = (
+        (start, given), (sign, _), (doubt, lacking) = (
             part[:, :, demos:].flip(0).where(backward, part[:, :, demos:]) for part in (both, signs, doubts)
         )
         known = (1 - 2 * lacking).relu()
-        vagueness = doubt.mean(dim=-1, keepdim=True) + (doubts[:, :, :demos].sum(dim=0).mean(dim=-1).amin(dim=1)[:, None, None] if demos else 1)
+        vagueness = doubt.mean(dim=-1, keepdim=True) + (
+            doubts[:, :, :demos].sum(dim=0).mean(dim=-1).amin(dim=1)[:, None, None] if demos else 1
+        )
         return Posed(
             rounds,
             start,
@@ -131,8 +147,12 @@ class RingModel(OperatorModel[Posed]):
             sizes = [RING_CHANNELS, PAIR_NOISE, PATCH_NOISE * self.spec.architecture.patches, self.cells]
             shared, own, by_patch, by_cell = noise.split(sizes, dim=-1)
             start = start + by_cell @ posed.start_root
+            # Forward, all doubt is about the operator or the network, and so lasts through a rollout.
+            own = own.where(self.get_buffer("backward")[context.batch.task][..., None, None], shared[..., -PAIR_NOISE:])
             wander = FINE**2 * own * self.wander(code + self.asked[context.batch.task][:, :, None]).exp() / 4
-            numbers = numbers + shared @ operator.root[:, None] + nn.functional.pad(wander, (0, RING_CHANNELS - PAIR_NOISE))
+            numbers = (
+                numbers + shared @ operator.root[:, None] + nn.functional.pad(wander, (0, RING_CHANNELS - PAIR_NOISE))
+            )
             code = code + own @ self.pair_noise
             local = by_patch.unflatten(-1, (PATCH_NOISE, -1)).movedim(-2, 0) @ self.get_buffer("bumps")
         extras = torch.cat([posed.extras[:, :, :, None].expand(-1, *shape, -1), local]).flatten(1, 3)
@@ -161,6 +181,10 @@ class RingModel(OperatorModel[Posed]):
         basis = self.reader.basis.detach()
         gaps = torch.stack([(each.numbers - last.numbers.detach()) @ basis.T for each in earlier])
         return GUIDANCE * (gaps.abs().log1p() * weights).sum(dim=-1).mean()
+
+    @property
+    def slope_weight(self) -> float:
+        return SLOPE_WEIGHT
 
     def tokens_per_sample(self, batch: Batch) -> int:
         return batch.task.numel() * self.cells // 4

@@ -46,10 +46,16 @@ class Lift(nn.Module):
 
     def forward(self, values: Float[Tensor, "function cell"]) -> Float[Tensor, "channel function cell"]:
         slope = 2.2 * (FINE * self.sharpness[:, None, None]).exp() / self.gaps
-        return torch.addcmul(-slope * (self.first + FINE * self.gaps * self.threshold[:, None, None]), slope, values).clamp(-SATURATED, SATURATED).sigmoid_()
+        return (
+            torch.addcmul(-slope * (self.first + FINE * self.gaps * self.threshold[:, None, None]), slope, values)
+            .clamp(-SATURATED, SATURATED)
+            .sigmoid_()
+        )
 
 
-def differences(values: Float[Tensor, "function cell"], offsets: tuple[int, ...]) -> Float[Tensor, "offset function cell"]:
+def differences(
+    values: Float[Tensor, "function cell"], offsets: tuple[int, ...]
+) -> Float[Tensor, "offset function cell"]:
     return MAGNIFIED * (torch.stack([values.roll(offset, -1) for offset in offsets]) - values)
 
 
@@ -99,10 +105,10 @@ class RingLayer(nn.Module):
         self.lift = Lift(channels)
         self.readouts = nn.Parameter(torch.randn(READOUTS, channels) * (torch.arange(READOUTS) > 0)[:, None] / FINE)
         self.local = Local(len(NEIGHBOURS) + READOUTS + 3 + extras, width, reach)
-        self.condition, self.smoothing, self.flux = nn.Linear(width, width), nn.Linear(width, 1), Mix(width, 1)
+        self.condition, self.smoothing, self.out = nn.Linear(width, width), nn.Linear(width, 1), Mix(width, 2)
         with torch.no_grad():
             self.smoothing.weight.zero_()
-            self.flux.weight.mul_(0.1)
+            self.out.weight.mul_(0.1)
 
     def forward(
         self,
@@ -123,8 +129,8 @@ class RingLayer(nn.Module):
         values = torch.fft.irfft((torch.fft.rfft(values) + spectra[0]) * smoothing, cells)
         own = self._own_distance(values, distances)
         inputs = [differences(values, NEIGHBOURS), changes, values[None], own, extras]
-        flux = FINE * self.flux(self.local(torch.cat(inputs), self.condition(code).T[..., None]))[0]
-        return values + flux.roll(1, -1) - flux
+        flux, gain = FINE * self.out(self.local(torch.cat(inputs), self.condition(code).T[..., None]))
+        return values + flux.roll(1, -1) - flux + gain - gain.mean(dim=-1, keepdim=True)
 
     @torch.no_grad()
     def _own_distance(

@@ -13,6 +13,7 @@ from genicon_models.networks.ring_layers import FINE, MAGNIFIED, Lift, Local, Mi
 USUAL_DISTANCE = 10.0
 NEAR = (-2, -1, 1, 2)
 EQUATIONS = 2
+TREND = 3
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,11 @@ class RingReader(nn.Module):
         super().__init__()
         self.local = Local(inputs := 2 * len(NEAR) + 7, narrow := width // 2, reach=2)
         self.round = nn.Parameter(torch.zeros(rounds, narrow))
-        self.direct, self.terms, self.weights = Mix(inputs, 2 * EQUATIONS), Mix(narrow, 2 * EQUATIONS), Mix(narrow, EQUATIONS)
+        self.direct, self.terms, self.weights = (
+            Mix(inputs, 2 * EQUATIONS),
+            Mix(narrow, 2 * EQUATIONS),
+            Mix(narrow, EQUATIONS),
+        )
         self.describe = small_mlp(narrow + 2, width)
         self.scales = small_mlp(channels + width, width).append(nn.Linear(width, channels))
         self.basis_change = nn.Parameter(torch.zeros(channels, channels))
@@ -40,6 +45,8 @@ class RingReader(nn.Module):
         apart = (places[:, None] - places).square()
         variances, modes = torch.linalg.eigh(sum((-apart / (2 * length**2)).exp() for length in (0.4, 1.5, 6)))
         modes = (modes * modes[-1].sign() * variances.clamp_min(1e-4).sqrt()).flip(1)
+        # A trend, so that what the demos show can carry on beyond them.
+        modes = torch.cat([(places[:, None] / 1.2) ** torch.arange(TREND), 0.3 * modes[:, :-TREND]], dim=1)
         self.register_buffer("modes", modes.float())
         with torch.no_grad():
             self.scales[-1].get_parameter("weight").zero_()
@@ -48,7 +55,7 @@ class RingReader(nn.Module):
     @property
     def basis(self) -> Float[Tensor, "channel number"]:
         modes = self.get_buffer("modes")
-        return modes + FINE * self.basis_change * modes.square().mean(dim=0).sqrt()
+        return modes + FINE**2 * self.basis_change * modes.square().mean(dim=0).sqrt()
 
     def unread(self, prompts: int) -> Operator:
         zeros = self.basis.new_zeros(prompts, len(self.basis))
@@ -76,13 +83,20 @@ class RingReader(nn.Module):
         hidden = self.local(inputs, self.round[turn, :, None, None])
         # Exact demos deserve ever more weight as their error falls.
         weights = (self.weights(hidden) - size).clamp(-12, 6).exp()
-        terms = self.direct(inputs) + FINE * self.terms(hidden) * torch.stack([torch.ones_like(size), (2 * size - 2).exp()]).repeat_interleave(EQUATIONS, 0)
+        terms = self.direct(inputs) + FINE * self.terms(hidden) * torch.stack(
+            [torch.ones_like(size), (2 * size - 2).exp()]
+        ).repeat_interleave(EQUATIONS, 0)
         left, right = (terms.unflatten(0, (2, EQUATIONS)) * weights).unflatten(2, (prompts, demos)).flatten(3)
         with torch.no_grad():
             channels = lift(predicted)
             edges = 2.2 * channels * (1 - channels)
             levels = (channels - channels.mean(dim=-1, keepdim=True)) * lift.gaps
-            rows = torch.stack([edges, levels]).view(EQUATIONS, len(edges), prompts, demos * cells).permute(2, 1, 0, 3).flatten(2)
+            rows = (
+                torch.stack([edges, levels])
+                .view(EQUATIONS, len(edges), prompts, demos * cells)
+                .permute(2, 1, 0, 3)
+                .flatten(2)
+            )
             shown = edges.view(len(edges), prompts, demos * cells).sum(dim=-1).T
         left, right = (part.transpose(0, 1).flatten(1)[:, None] for part in (left, right))
         gram, pull = (rows * left.square()) @ rows.mT, (rows * (left * right)).sum(dim=-1)

@@ -1,6 +1,9 @@
 """The transformer that reads a prompt: one token for each patch of each pair."""
 
 import math
+from collections.abc import Sequence
+from itertools import zip_longest
+from typing import NamedTuple
 
 import torch
 from jaxtyping import Float
@@ -77,6 +80,14 @@ class PatchAttention(nn.Module):
         return heads * self.cosine.to(heads.dtype) + heads.roll(HEAD_WIDTH // 2, -1) * self.sine.to(heads.dtype)
 
 
+class Known(NamedTuple):
+    """The demos, as one layer's attention sees them."""
+
+    keys: Float[Tensor, "prompt key head channel"]
+    values: Float[Tensor, "prompt key head channel"]
+    weights: Float[Tensor, " key"] | None
+
+
 class DemoAttention(nn.Module):
     """From any token to the demos' tokens. Demos have no order, and nothing attends to a question."""
 
@@ -88,18 +99,21 @@ class DemoAttention(nn.Module):
         # Something to attend to when there are no demos.
         self.blank = nn.Parameter(torch.zeros(width))
 
-    def forward(
-        self, tokens: Float[Tensor, "prompt pair patch width"], demos: Float[Tensor, "prompt demo patch width"]
-    ) -> Float[Tensor, "prompt pair patch width"]:
+    def read(self, demos: Float[Tensor, "prompt demo patch width"]) -> Known:
         known = torch.cat([self.blank.to(demos.dtype).expand(len(demos), 1, -1), demos.flatten(1, 2)], dim=1)
-        parts = (self.query(tokens.flatten(1, 2)), self.key(known), self.value(known))
-        query, key, value = (part.unflatten(-1, (-1, HEAD_WIDTH)) for part in parts)
+        key, value = (part(known).unflatten(-1, (-1, HEAD_WIDTH)) for part in (self.key, self.value))
         weights = None
         if demos.shape[1] > self.max_demos:
             # Together they weigh as much as the most seen in training, or they would crowd out the blank.
             weights = torch.full(known.shape[1:2], self.max_demos / demos.shape[1])
             weights[0] = 1
-        return self.out(_attend(query, key, value, weights)).view_as(tokens)
+        return Known(key, value, weights)
+
+    def forward(
+        self, tokens: Float[Tensor, "prompt pair patch width"], known: Known
+    ) -> Float[Tensor, "prompt pair patch width"]:
+        query = self.query(tokens.flatten(1, 2)).unflatten(-1, (-1, HEAD_WIDTH))
+        return self.out(_attend(query, *known)).view_as(tokens)
 
 
 class Block(nn.Module):
@@ -112,13 +126,14 @@ class Block(nn.Module):
         self.mlp = GatedMlp(width, nn.SiLU())
 
     def forward(
-        self, tokens: Float[Tensor, "prompt pair patch width"], demos: int, first_kept: int
-    ) -> Float[Tensor, "prompt kept patch width"]:
+        self, tokens: Float[Tensor, "prompt pair patch width"], demos: int, first_kept: int, known: Known | None
+    ) -> tuple[Float[Tensor, "prompt kept patch width"], Known]:
         if self.along_patches:
             tokens = tokens + self.along_patches(normalised(tokens))
         seen = normalised(tokens)
-        tokens = tokens[:, first_kept:] + self.to_demos(seen[:, first_kept:], seen[:, :demos])
-        return tokens + self.mlp(normalised(tokens))
+        known = known or self.to_demos.read(seen[:, :demos])
+        tokens = tokens[:, first_kept:] + self.to_demos(seen[:, first_kept:], known)
+        return tokens + self.mlp(normalised(tokens)), known
 
 
 class Trunk(nn.Module):
@@ -132,9 +147,12 @@ class Trunk(nn.Module):
         self.positions = nn.Parameter(torch.zeros(1 if periodic else patches, width))
 
     def forward(
-        self, tokens: Float[Tensor, "prompt pair patch width"], demos: int
-    ) -> Float[Tensor, "prompt question patch width"]:
+        self, tokens: Float[Tensor, "prompt pair patch width"], demos: int, earlier: Sequence[Known] = ()
+    ) -> tuple[Float[Tensor, "prompt question patch width"], list[Known]]:
+        """With what each block read of the demos. Given that from an `earlier` pass, the tokens are questions alone."""
         tokens = tokens + (self.demo_counts[min(demos, len(self.demo_counts) - 1)] + self.positions)
-        for block in self.blocks:
-            tokens = block(tokens, demos, first_kept=demos if block is self.blocks[-1] else 0)
-        return tokens
+        present, read = 0 if earlier else demos, []
+        for block, known in zip_longest(self.blocks, earlier):
+            tokens, known = block(tokens, present, present if block is self.blocks[-1] else 0, known)
+            read.append(known)
+        return tokens, read

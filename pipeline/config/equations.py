@@ -134,7 +134,9 @@ class ConservationLaw(AnyEquation):
         terms = {"flux": self.flux, "source": self.source} | {side: end and given_at(end) for side, end in ends.items()}
         for key, text in terms.items():
             local: Solved = {} if isinstance(ends.get(key), str) else {self.unknown: ()}
-            scope.check(f"equation.{key}", text or "0", local=local, within=along, pointwise=True, lookups=key == "flux")
+            scope.check(
+                f"equation.{key}", text or "0", local=local, within=along, pointwise=True, lookups=key == "flux"
+            )
         scope.check("equation.initial", self.initial, within=(self.space,))
         scope.check("equation.viscosity", self.viscosity or "0", within=())
         scope.check("equation.warm_up", self.warm_up or "0", within=())

@@ -27,7 +27,11 @@ class Membership:
 
     def is_in(self, stored: Experiment) -> bool:
         """Whether a store of that config solves this member's equation, under whatever priors."""
-        return (stored.equation, stored.grid, stored.stored) == (self.family.equation, self.family.grid, self.family.stored)
+        return (stored.equation, stored.grid, stored.stored) == (
+            self.family.equation,
+            self.family.grid,
+            self.family.stored,
+        )
 
 
 def members_of(experiment: Experiment) -> list[Membership]:
@@ -68,7 +72,9 @@ def _checked(member: Membership) -> Membership:
         if name not in known:
             raise InputError(f"{key}.fills: {family.name} has no '{name}' for each pair. {suggest(name, known)}")
         if len(family.points_of(name)) != len(mixture.points_of(slot)) or len(mixture.points_of(slot)) > 1:
-            raise InputError(f"{key}.fills: '{name}' and '{slot}' must both be numbers, or functions of one coordinate.")
+            raise InputError(
+                f"{key}.fills: '{name}' and '{slot}' must both be numbers, or functions of one coordinate."
+            )
         seen = family.observations.get(stored := family.view(name).of)
         if family.has_point_noise(stored) or (seen and seen.points):
             raise InputError(f"{key}.fills: '{name}' has noise or gaps at its points, and cannot change its grid.")

@@ -25,9 +25,12 @@ class PromptTableModel(PythonModel):
         layout = Layout.of(self.predictor, options.get("task") or None, [options.get("columns", "")])
         sheet = layout.standard(layout.naming.applied(Sheet.of_frame(model_input, "the table")))
         seed, noise_free = options.get("seed", 0), options.get("noise_free", False)
+        rollout = self.predictor.plan_rollout(steps, samples) if (steps := options.get("rollout", 0)) else None
         return pa.concat_tables(
-            summarise(spec, group, predict(self.predictor, group, samples, seed, noise_free))
-            for group in in_groups(spec, pose_questions(sheet, spec, layout.task), samples)
+            summarise(
+                spec, group, predict(self.predictor, group, samples, seed, noise_free, rollout=rollout), bool(rollout)
+            )
+            for group in in_groups(spec, pose_questions(sheet, spec, layout.task), samples * (steps or 1))
         ).to_pandas()
 
 

@@ -33,6 +33,7 @@ _OPTIONS = [
     ParamSpec("seed", "long", 0),
     ParamSpec("task", "string", ""),
     ParamSpec("columns", "string", ""),
+    ParamSpec("rollout", "long", 0),
     ParamSpec("noise_free", "boolean", False),
 ]
 

@@ -10,6 +10,7 @@ from genicon_models.predictor import Predictor
 from pipeline.config.experiment import flatten
 from pipeline.report.examples import examples_figure
 from pipeline.report.figures import calibration_figure, demos_figure
+from pipeline.report.rollouts import drawable, space_time_figure, steps_figure
 from pipeline.report.style import with_units
 from pipeline.report.verdict import Verdict
 from pipeline.sampling.findings import Findings
@@ -52,6 +53,12 @@ def render_report(predictor: Predictor, findings: Findings, verdict: Verdict, ab
         by_demos={
             name: (rows, demos_figure(rows, with_units(name, units))) for name, rows in about["by_demos"].items()
         },
+        by_step={name: (rows, steps_figure(rows, with_units(name, units))) for name, rows in about["by_step"].items()},
+        trajectories=[
+            (example.posed, space_time_figure(example, spec, units))
+            for example, _ in examples
+            if drawable(example, spec)
+        ],
         calibration={
             name: calibration_figure(figures) for name, figures in about["scores"].items() if figures["coverage"]
         },

@@ -55,6 +55,13 @@ def judge_scores(scores: Mapping[str, Mapping[str, Any]], where: str, own_pairs:
     return Verdict("good", "The error bars hold.", details)
 
 
+def _at_last_step(name: str, by_step: Mapping[int, Mapping[str, Any]]) -> str:
+    """The last whose truth is known."""
+    figures = by_step[step := max(by_step)]
+    bands = "" if (held := figures["coverage_90"]) is None else f", and the 90% band holds {held:.1%} of the truth"
+    return f"At step {step}, {name} is off by {figures['mean_absolute_error']:.3g} on average{bands}."
+
+
 def judge(
     metrics: Mapping[str, Any],
     doubts: Counter[str],
@@ -67,6 +74,7 @@ def judge(
         where = "of your pairs, each predicted from the others" if own_pairs else "operators that the model never saw"
         verdict = judge_scores(metrics["scores"], where, own_pairs)
         verdict.details.extend(_beside_exact(name, figures) for name, figures in metrics["exact_posterior"].items())
+        verdict.details.extend(_at_last_step(name, rows) for name, rows in metrics["by_step"].items())
     else:
         answered = f"{counted(metrics['questions'], 'question')} answered."
         unknown = "The table gives no truth to compare with, so this is how the model did on simulated data."

@@ -11,6 +11,7 @@ from typing import Any, Self
 from genicon_models.errors import InputError
 from genicon_models.folder import pack_model
 from genicon_models.predictor import Predictor
+from genicon_models.rollouts import Rollout
 from pipeline.config.experiment import Reporting, fingerprint
 from pipeline.runtime.cluster import may_have_gpus
 from pipeline.runtime.console import Progress
@@ -35,6 +36,11 @@ class Options:
     observables: Sequence[str] = ()  # the config's
     noise_free: bool = False
     allow_gpus: bool = True
+    rollout: Rollout | None = None
+
+    @property
+    def steps(self) -> int:
+        return self.rollout.steps if self.rollout else 1
 
     @classmethod
     def of(cls, settings: Reporting) -> Self:
@@ -64,6 +70,7 @@ class BatchJob:
             request.observables,
             request.questions,
             request.noise_free,
+            request.rollout and request.steps,
         ]
         return fingerprint([importlib.metadata.version("genicon"), model, self.source, len(self.groups), settings])
 
@@ -87,30 +94,28 @@ def table_job(predictor: Predictor, blocks: Iterable[Sequence[Posed]], source: A
         tasks |= dict.fromkeys(one.question.task for one in posed)
         most = max(most, *(most_columns(predictor.spec, one.question.at) for one in posed))
         questions, cells = questions + len(posed), cells + sum(map(cells_in, posed))
-        groups.extend(in_groups(predictor.spec, posed, predictor.sample_count(options.samples)))
+        groups.extend(in_groups(predictor.spec, posed, predictor.sample_count(options.samples) * options.steps))
     return BatchJob(
-        _request(predictor, options, list(tasks), list(asked), most, questions, None), groups, cells, source
+        _request(predictor, options, list(tasks), list(asked), most, questions, None),
+        groups,
+        cells * options.steps,
+        source,
     )
 
 
 def held_out_job(predictor: Predictor, held_out: HeldOut, operators: int, options: Options) -> BatchJob:
     lengths = held_out.lengths
     options = replace(options, noise_free=False)  # known answers are measurements
-    size = group_size(predictor.sample_count(options.samples), sum(lengths.values()))
+    size = group_size(predictor.sample_count(options.samples) * options.steps, sum(lengths.values()))
     selections = list(held_out.selections(operators, size))
     if not (questions := sum(map(len, selections))):
         raise InputError(
-            f"{held_out.store.location} holds no {held_out.split} operator. Simulate {FEWEST_OPERATORS} or more."
+            f"{held_out.stores[0].location} holds no {held_out.split} operator. Simulate {FEWEST_OPERATORS} or more."
         )
     most = most_columns(predictor.spec, {name: held_out.grids[name] for name in lengths})
     request = _request(predictor, options, [held_out.task], list(lengths), most, questions, held_out)
-    source = [
-        held_out.store.identity,
-        held_out.store.layout.shard_size,
-        held_out.store.experiment.settings(),
-        held_out.task,
-    ]
-    return BatchJob(request, selections, questions * sum(lengths.values()), source)
+    stores = [[store.identity, store.layout.shard_size, store.experiment.settings()] for store in held_out.stores]
+    return BatchJob(request, selections, questions * options.steps * sum(lengths.values()), [stores, held_out.task])
 
 
 def _request(
@@ -123,7 +128,10 @@ def _request(
     held_out: HeldOut | None,
 ) -> Request:
     samples = predictor.sample_count(options.samples)
-    fitting = max(1, MAX_SAMPLE_BYTES // (4 * questions * most_points * len(predicted)))
+    if options.rollout:
+        for task in tasks:
+            options.rollout.feeds_of(task)
+    fitting = max(1, MAX_SAMPLE_BYTES // (4 * questions * options.steps * most_points * len(predicted)))
     return Request(
         model=pack_model(predictor.model, {}),
         samples=samples,
@@ -135,5 +143,6 @@ def _request(
         most_points=most_points,
         questions=questions,
         held_out=held_out,
+        rollout=options.rollout,
         use_gpus=options.allow_gpus and may_have_gpus(),
     )

@@ -34,7 +34,9 @@ def check_destination(location: str, job: BatchJob) -> None:
     """Refuse before any work, rather than replace a file of the user's or fill the disk."""
     require_replaceable(location, FILES)
     request, with_csv = job.request, job.cells <= MAX_CSV_ROWS
-    samples = 4 * request.questions * request.kept_samples * request.most_points * len(request.predicted)
+    samples = (
+        4 * request.questions * request.kept_samples * request.steps * request.most_points * len(request.predicted)
+    )
     summary = job.cells * (SUMMARY_BYTES_PER_ROW["parquet"] + with_csv * SUMMARY_BYTES_PER_ROW["csv"])
     if is_remote(location):
         require_space(tempfile.gettempdir(), samples + summary, "Lower --keep-samples")
@@ -78,7 +80,14 @@ def write_answers(folder: Path, job: BatchJob, results: Iterable[Answers]) -> Fi
 
 
 def _create_arrays(group: zarr.Group, request: Request, first: dict[str, np.ndarray]) -> dict[str, zarr.Array]:
-    dimensions = {1: ("question",), 2: ("question", "point"), 3: ("question", "sample", "point")}
+    dimensions = {
+        1: ("question",),
+        2: ("question", "point"),
+        3: ("question", "sample", "point"),
+        4: ("question", "sample", "step", "point"),
+    }
+    if request.rollout:
+        group.create_array("step", data=1 + np.arange(request.steps), dimension_names=("step",))
     coordinates = " ".join(name for name in first if name not in request.predicted)
     return {
         name: group.create_array(
@@ -87,9 +96,9 @@ def _create_arrays(group: zarr.Group, request: Request, first: dict[str, np.ndar
             chunks=(max(1, min(request.questions, 1024, CHUNK_VALUES // values[0:1].size)), *values.shape[1:]),
             dtype=str if values.ndim == 1 else values.dtype,
             fill_value="" if values.ndim == 1 else np.nan,
-            compressors=None if values.ndim == 3 else "auto",
+            compressors=None if values.ndim > 2 else "auto",
             dimension_names=dimensions[values.ndim],
-            attributes={"coordinates": coordinates} if values.ndim == 3 else {},
+            attributes={"coordinates": coordinates} if values.ndim > 2 else {},
         )
         for name, values in first.items()
     }

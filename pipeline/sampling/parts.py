@@ -15,15 +15,12 @@ import pyarrow as pa
 from pipeline.runtime.console import counted, say
 from pipeline.runtime.home import UNFINISHED
 from pipeline.runtime.storage import names_in, read_bytes, write_bytes
-from pipeline.sampling.findings import Findings
+from pipeline.sampling.findings import SUMS, Findings
 from pipeline.sampling.jobs import BatchJob
 from pipeline.sampling.worker import Answers, answerer
-from pipeline.scoring.distance import Distance
-from pipeline.scoring.metrics import Scores
 
 # A job that is done sooner than this saves nothing.
 WORTH_SAVING_SECONDS = 3
-_SUMS: dict[str, type] = {"scores": Scores, "by_demos": Scores, "to_exact": Distance}
 
 
 def resumed(job: BatchJob, location: str, workers: int | None) -> Iterator[Answers]:
@@ -54,7 +51,7 @@ def _pack(answers: Answers) -> bytes:
     description = {
         "questions": found.questions,
         "doubts": found.doubts,
-        "sums": {kind: [(key, vars(sums)) for key, sums in getattr(found, kind).items()] for kind in _SUMS},
+        "sums": {kind: [(key, vars(sums)) for key, sums in getattr(found, kind).items()] for kind in SUMS},
         "arrays": {name: values.tolist() if name in texts else None for name, values in answers.arrays.items()},
     }
     with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
@@ -83,7 +80,7 @@ def _unpack(content: bytes) -> Answers | None:
             for name, text in description["arrays"].items()
         }
         sums: dict[str, Any] = {
-            kind: {key if isinstance(key, str) else tuple(key): _revive(_SUMS[kind], fields) for key, fields in items}
+            kind: {key if isinstance(key, str) else tuple(key): _revive(SUMS[kind], fields) for key, fields in items}
             for kind, items in description["sums"].items()
         }
         return Answers(

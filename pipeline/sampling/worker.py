@@ -13,6 +13,7 @@ from genicon_models.folder import unpack_model
 from genicon_models.prediction import Prediction
 from genicon_models.predictor import Predictor
 from genicon_models.prompts import point_keys
+from genicon_models.rollouts import Rollout
 from genicon_models.spec import ModelSpec, Points
 from pipeline.sampling.findings import OBSERVABLES, Findings
 from pipeline.sampling.held_out import HeldOut, Selection
@@ -42,6 +43,11 @@ class Request:
     questions: int
     held_out: HeldOut | None
     use_gpus: bool
+    rollout: Rollout | None = None
+
+    @property
+    def steps(self) -> int:
+        return self.rollout.steps if self.rollout else 1
 
 
 @dataclass(frozen=True)
@@ -66,12 +72,14 @@ def _answer(request: Request, predictor: Predictor, group: Group) -> Answers:
     if isinstance(group, Selection):
         assert request.held_out is not None
         group = request.held_out.pose(group)
-    predictions = predict(predictor, group, request.samples, request.seed, request.noise_free)
+    predictions = predict(predictor, group, request.samples, request.seed, request.noise_free, rollout=request.rollout)
     findings = Findings()
     for posed, prediction in zip(group, predictions, strict=True):
         findings.add(posed, prediction)
+        if request.held_out and predictor.spec.architecture.patches > 1:
+            findings.add_shocks(posed, prediction)
     if request.held_out and request.held_out.sweep:
-        some = slice(None, None, max(1, request.questions // SWEPT_QUESTIONS))
+        some = slice(None, None, max(1, request.questions // (SWEPT_QUESTIONS * len(request.held_out.stores))))
         swept = group[some]
         if posterior := request.held_out.posterior:
             for posed, prediction in zip(swept, predictions[some], strict=True):
@@ -82,10 +90,13 @@ def _answer(request: Request, predictor: Predictor, group: Group) -> Answers:
             for posed, prediction in zip(fewer, answered, strict=True):
                 findings.add_with_fewer_demos(posed, prediction)
     spec = predictor.spec
-    observables = tabulate(spec, request.observables, group, predictions)
+    observables = tabulate(spec, request.observables, group, predictions, bool(request.rollout))
     findings.observables = observables[:OBSERVABLES].to_pylist()
     return Answers(
-        summarise(spec, group, predictions), observables, _sample_arrays(request, spec, group, predictions), findings
+        summarise(spec, group, predictions, bool(request.rollout)),
+        observables,
+        _sample_arrays(request, spec, group, predictions),
+        findings,
     )
 
 
@@ -109,13 +120,16 @@ def most_columns(spec: ModelSpec, at: Mapping[str, Points]) -> int:
 def _sample_arrays(
     request: Request, spec: ModelSpec, group: Sequence[Posed], predictions: Sequence[Prediction]
 ) -> dict[str, Float[np.ndarray, "question ..."]]:
-    shape = (len(group), request.kept_samples, request.most_points)
+    shape = (len(group), request.kept_samples, request.steps, request.most_points)
     arrays = {name: np.full(shape, np.nan, np.float32) for name in request.predicted}
     coordinates = {name: np.full((len(group), request.most_points), np.nan) for name in spec.coordinates}
     for row, prediction in enumerate(predictions):
         for name, columns in point_columns(spec, prediction.at).items():
-            arrays[name][row][:, columns] = prediction[name].samples[: request.kept_samples]
+            for step, answer in enumerate(prediction.steps):
+                arrays[name][row, :, step][:, columns] = answer[name].samples[: request.kept_samples]
             for coordinate, positions in zip(spec.variables[name].coordinates, prediction.at[name].T, strict=True):
                 coordinates[coordinate][row, columns] = positions
+    if not request.rollout:
+        arrays = {name: values[:, :, 0] for name, values in arrays.items()}
     labels = {"prompt": [posed.prompt for posed in group], "pair": [posed.pair for posed in group]}
     return arrays | coordinates | {name: np.array(values, np.dtypes.StringDType()) for name, values in labels.items()}

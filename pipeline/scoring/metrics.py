@@ -65,7 +65,7 @@ class Scores(Sums):
             absolute_error=np.abs(error).mean(),
             absolute_truth=np.abs(truth).mean(),
             squared_error=np.square(error).mean(),
-            relative_l2=_ratio(float(np.linalg.norm(error)), float(np.linalg.norm(truth))),
+            relative_l2=ratio(float(np.linalg.norm(error)), float(np.linalg.norm(truth))),
             variance=np.square(prediction.std).mean(),
             crps=np.mean(crps),
             covered=covered,
@@ -85,13 +85,13 @@ class Scores(Sums):
         doubt = np.sqrt((self.covered_squared / count - coverage**2).clip(0) / max(count - 1, 1))
         numbers = {
             "mean_absolute_error": self.absolute_error / count,
-            "relative_error": _ratio(self.absolute_error, self.absolute_truth),
+            "relative_error": ratio(self.absolute_error, self.absolute_truth),
             "relative_l2": self.relative_l2 / count,
             "rmse": np.sqrt(self.squared_error / count),
             "spread": np.sqrt(self.variance / count),
             "crps": self.crps / count,
             "energy_score": self.energy / count,
-            "spread_over_error": np.sqrt(_ratio(self.variance, self.squared_error)),
+            "spread_over_error": np.sqrt(ratio(self.variance, self.squared_error)),
             "curve_coverage_90": self.curve_covered[NINETY] / count if spread else np.nan,
             "coverage_90": coverage[NINETY],
             "coverage_90_standard_error": doubt[NINETY],
@@ -114,7 +114,7 @@ class Scores(Sums):
         }
 
 
-def _ratio(part: float, whole: float) -> float:
+def ratio(part: float, whole: float) -> float:
     return part / whole if whole else np.nan
 
 

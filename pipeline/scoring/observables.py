@@ -9,7 +9,7 @@ from genicon_models.observables import check_observable, is_about, observe
 from genicon_models.prediction import Prediction
 from genicon_models.spec import ModelSpec
 from pipeline.tables.prompts import Posed
-from pipeline.tables.summary import QUANTILES
+from pipeline.tables.summary import QUANTILES, by_step
 
 FIGURES = ["probability", "mean", "std", *QUANTILES, "monte_carlo_error"]
 SCHEMA = pa.schema(
@@ -38,16 +38,21 @@ def choose_observables(
 
 
 def tabulate(
-    spec: ModelSpec, texts: Sequence[str], posed: Sequence[Posed], predictions: Sequence[Prediction]
+    spec: ModelSpec,
+    texts: Sequence[str],
+    posed: Sequence[Posed],
+    predictions: Sequence[Prediction],
+    with_steps: bool = False,
 ) -> pa.Table:
     """A question has no row for an expression about what another task predicts."""
     rows = []
-    for one, prediction in zip(posed, predictions, strict=True):
+    for step, one, prediction in by_step(posed, predictions):
         for text in texts:
             if is_about(text, spec.tasks[one.question.task], spec.variables):
                 found = observe(text, prediction.solutions)
                 quantiles = found.quantile(list(QUANTILES.values()))
                 figures = [found.probability, found.mean, found.std, *quantiles, found.monte_carlo_error]
-                rows.append([one.prompt, one.pair, text, *figures, found.hits, found.chance, prediction.trusted])
+                rows.append([one.prompt, one.pair, text, *figures, found.hits, found.chance, prediction.trusted, step])
     columns = [pa.array([row[at] for row in rows], field.type, from_pandas=True) for at, field in enumerate(SCHEMA)]
-    return pa.table(columns, schema=SCHEMA)
+    table = pa.table(columns, schema=SCHEMA)
+    return table.add_column(2, "step", pa.array([row[-1] for row in rows], pa.int64())) if with_steps else table

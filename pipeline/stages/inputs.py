@@ -52,7 +52,12 @@ class Lesson:
                 )
         tasks = [task] if task else list(experiment.tasks)
         default = experiment.name + (f"_{task}" if task else "") + ("_icon" if experiment.train.model == "icon" else "")
-        return cls(check_label(name or default), experiment, [store if store.member else store.seen_as(experiment) for store in stores], tasks)
+        return cls(
+            check_label(name or default),
+            experiment,
+            [store if store.member else store.seen_as(experiment) for store in stores],
+            tasks,
+        )
 
     @property
     def recipe(self) -> str:

@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 
 import numpy as np
@@ -27,21 +28,22 @@ from pipeline.store.views import Views
 from pipeline.tables.summary import group_size, predict
 
 
-def recalibrate(found: FoundModel, data: str, operators: int, name: str | None, home: Home) -> Registered:
-    model, card, store = found.predictor.model, found.predictor.card, open_for(found, data)
+def recalibrate(found: FoundModel, data: Sequence[str], operators: int, name: str | None, home: Home) -> Registered:
+    model, card, stores = found.predictor.model, found.predictor.card, open_for(found, data)
     name, client = name or card.get("name", "model"), open_client(home)
     model.calibration = replace(model.calibration, widening={})
-    widening = {task: find_widening(found.predictor, store, task, operators) for task in model.spec.tasks}
+    widening = {task: find_widening(found.predictor, stores, task, operators) for task in model.spec.tasks}
     model.calibration = Calibration(model.calibration.limits, widening)
     # The limits are found on training batches, which lie on the model's own grid.
     if all(
         each.axes == model.spec.variables[key].axes
-        for key, each in Views(store.experiment, list(widening)).variables.items()
+        for key, each in Views(stores[0].posed, list(widening)).variables.items()
     ):
-        set_limits(model, [store])
-    settings = {"model": found.label, "data": store.identity, "widening": widening}
+        set_limits(model, stores)
+    identity = ", ".join(dict.fromkeys(store.identity for store in stores))
+    settings = {"model": found.label, "data": identity, "widening": widening}
     recipe = fingerprint([name, card.get("recipe"), asdict(model.calibration)])
-    lesson = Lesson(name, store.experiment, [store], list(widening))
+    lesson = Lesson(name, stores[0].posed, stores, list(widening))
     with tracked(client, home, name, recipe, settings) as run:
         validation, score = validate(model, lesson, run, 0, on_gpus=False)
         card = {
@@ -51,7 +53,7 @@ def recalibrate(found: FoundModel, data: str, operators: int, name: str | None, 
             "recipe": recipe,
             "run": run.id,
             "validation": validation,
-            "calibrated": f"{found.label} on the validation operators of the store {store.identity}, {now()}",
+            "calibrated": f"{found.label} on the validation operators of the store {identity}, {now()}",
         }
         # It is meant to replace its original, even where honest bands cost it some CRPS.
         held_out = validation_identity(model, lesson, validation)
@@ -60,9 +62,9 @@ def recalibrate(found: FoundModel, data: str, operators: int, name: str | None, 
     return registered
 
 
-def find_widening(predictor: Predictor, store: Store, task: str, operators: int) -> dict[str, list[float]]:
+def find_widening(predictor: Predictor, stores: Sequence[Store], task: str, operators: int) -> dict[str, list[float]]:
     """For each QoI, a factor for each number of demos."""
-    held_out = HeldOut(store, predictor.spec, task, "validation", 0, sweep=False)
+    held_out = HeldOut(stores, predictor.spec, task, "validation", 0, sweep=False)
     selections = list(held_out.selections(operators, group_size(DEFAULT_SAMPLES, sum(held_out.lengths.values()))))
     if (count := sum(map(len, selections))) < FEWEST_OPERATORS:
         raise InputError(

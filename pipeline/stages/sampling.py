@@ -5,11 +5,13 @@ import importlib.metadata
 import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from genicon_models.errors import InputError
 from genicon_models.prompts import check_task
-from pipeline.config.experiment import differences, fingerprint
+from pipeline.config.experiment import Experiment, differences, fingerprint
 from pipeline.config.loading import build_experiment
+from pipeline.config.mixtures import members_of, to_simulate
 from pipeline.registry.models import FoundModel
 from pipeline.report.page import render_report
 from pipeline.report.verdict import judge, quoted
@@ -32,6 +34,9 @@ from pipeline.tables.files import table_file
 from pipeline.tables.layouts import Layout
 from pipeline.tables.prompts import Posed, parse_points, pose_left_out, pose_questions
 from pipeline.tables.rows import OutsideDomainError
+
+# Of a store that is simulated to score a rollout. Later steps go without their truth.
+MOST_FRAMES = 64
 
 
 @dataclass(frozen=True)
@@ -75,46 +80,76 @@ def from_table(
                 say(remark)
 
 
-def own_store(model: FoundModel, home: Home, operators: int, workers: int | None) -> str:
-    """The store that a model was trained on. A shipped model has none, so one is simulated from its config."""
+def own_stores(model: FoundModel, home: Home, operators: int, workers: int | None, steps: int = 1) -> list[str]:
+    """Those that a model was trained on. A shipped model has none, so they are simulated from its config.
+
+    Those have frames enough for a rollout of so many `steps`.
+    """
     card = model.predictor.card
     if "data" not in card:
         raise InputError(f"{model.label} does not say what it was trained on. Give --data or --prompts.")
-    if location := card["data"][0].get("location"):
-        return location
-    sizes = {
-        "simulate.operators": round(operators / TEST_SHARE) + FEWEST_OPERATORS,
+    if "location" in card["data"][0]:
+        return [data["location"] for data in card["data"]]
+    changes = {
+        "simulate.operators": round(-(-operators // len(card["data"])) / TEST_SHARE) + FEWEST_OPERATORS,
         "simulate.seed": card["config"]["simulate"]["seed"] + 1,
+        "simulate.pairs": (pairs := model.predictor.spec.architecture.max_demos + 1),
     }
-    sizes["simulate.pairs"] = model.predictor.spec.architecture.max_demos + 1
-    experiment = build_experiment(card["config"], sizes, model.label)
-    folder = f"{experiment.name}-{fingerprint(experiment.data_settings())}-{operators}.zarr"
-    return ensure_store(experiment, home.at("unseen", folder), workers).location
+    experiment = build_experiment(card["config"], changes, model.label)
+    if steps > 1:
+        experiment = build_experiment(card["config"], changes | _more_frames(experiment, pairs, steps), model.label)
+    return [
+        ensure_store(
+            part, home.at("unseen", f"{part.name}-{fingerprint(part.data_settings())}-{operators}.zarr"), workers
+        ).location
+        for part in to_simulate(experiment)
+    ]
 
 
-def open_for(model: FoundModel, data: str) -> Store:
-    """Under the model's own views and tasks, if it holds the model's problem."""
-    store, card = Store.open_complete(data, "Give --data a store, or --prompts a table."), model.predictor.card
-    if "config" in card:
-        trained = build_experiment(card["config"], {}, model.label)
-        if changes := differences(store.experiment.problem_settings(), trained.problem_settings()):
+def _more_frames(experiment: Experiment, pairs: int, steps: int) -> dict[str, Any]:
+    frames = [frame for view in experiment.views.values() for frame in view.frame.items()]
+    (along, _), lag = frames[0], max(offset for _, offset in frames)
+    axis = experiment.grid[along]
+    points = min(MOST_FRAMES, min(pairs, axis.points - lag) + lag * steps)
+    grid = {"from": axis.start, "to": axis.start + (points - 1) * axis.spacing, "points": points}
+    return {f"grid.{along}": grid} if points > axis.points else {}
+
+
+def open_for(model: FoundModel, data: Sequence[str]) -> list[Store]:
+    """The first store, under the model's own views and tasks if it holds its problem. For a mixture, each member's."""
+    stores = [Store.open_complete(one, "Give --data a store, or --prompts a table.") for one in dict.fromkeys(data)]
+    if "config" not in (card := model.predictor.card):
+        return stores[:1]
+    trained = build_experiment(card["config"], {}, model.label)
+    seen = [
+        replace(store, member=member)
+        for member in members_of(trained)
+        for store in stores
+        if member.is_in(store.experiment)
+    ] or stores[:1]
+    for index, store in enumerate(seen):
+        expected = store.member.family if store.member else trained
+        if changes := differences(store.experiment.problem_settings(), expected.problem_settings()):
             say(f"The store holds another problem than the model was trained on: {'; '.join(changes[:3])}.")
-        else:
-            store = store.seen_as(trained)
-    return store
+        elif not store.member:
+            seen[index] = store.seen_as(trained)
+    return seen
 
 
-def from_store(model: FoundModel, data: str, task: str | None, operators: int, options: Options) -> Assignment:
+def from_store(
+    model: FoundModel, data: Sequence[str], task: str | None, operators: int, options: Options
+) -> Assignment:
     check_task(spec := model.predictor.spec, task)
-    store = open_for(model, data)
+    stores = open_for(model, data)
     chosen = task or next(iter(spec.tasks))
     if not task and len(spec.tasks) > 1:
         say(f"Task: {chosen}. For another, use --task {' or '.join(list(spec.tasks)[1:])}.")
-    held_out = HeldOut(store, spec, chosen, "test", options.seed, sweep=True)
+    held_out = HeldOut(stores, spec, chosen, "test", options.seed, sweep=True, rollout=options.rollout)
     job = held_out_job(model.predictor, held_out, operators, options)
+    places = dict.fromkeys(f"{store.location} (identity {store.identity})" for store in stores)
     source = (
         f"{counted(job.request.questions, 'test operator')} with {counted(held_out.demos, 'demo')} each, "
-        f"from {store.location} (identity {store.identity})"
+        f"from {', '.join(places)}"
     )
     return Assignment(job, [chosen], source)
 
@@ -124,8 +159,8 @@ def sample(model: FoundModel, assignment: Assignment, location: str, workers: in
     job, request = assignment.job, assignment.job.request
     say(f"Model: {model.label}.\nQuestions: {assignment.source}.")
     check_destination(location, job)
-    if request.held_out:
-        require_readable(request.held_out.store.location, f"{request.held_out.store.location}/{DESCRIPTION}")
+    for store in request.held_out.stores if request.held_out else ():
+        require_readable(store.location, f"{store.location}/{DESCRIPTION}")
     with drafted(location, FILES) as draft:
         findings = write_answers(draft, job, resumed(job, location, workers))
         if request.held_out and request.held_out.posterior:
@@ -142,6 +177,7 @@ def sample(model: FoundModel, assignment: Assignment, location: str, workers: in
             "tasks": assignment.tasks,
             "samples": request.samples,
             "seed": request.seed,
+            "rollout": request.rollout and request.steps,
             "noise_free": request.noise_free,
             "remarks": assignment.remarks,
             "verdict": verdict.headline,

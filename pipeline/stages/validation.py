@@ -27,8 +27,9 @@ def validate(model: OperatorModel, lesson: Lesson, run: Run, step: int, on_gpus:
     slow = model.spec.architecture.token_per_point and not on_gpus
     operators, samples = SLOW_VALIDATION if slow else (VALIDATION_OPERATORS, VALIDATION_SAMPLES)
     options = Options(samples=samples, seed=0, keep_samples=1, allow_gpus=on_gpus)
+    stores = lesson.stores if lesson.stores[0].member else lesson.stores[:1]
     for task in lesson.tasks:
-        held_out = HeldOut(lesson.stores[0], model.spec, task, "validation", options.seed, sweep=False)
+        held_out = HeldOut(stores, model.spec, task, "validation", options.seed, sweep=False)
         findings = Findings()
         for answers in held_out_job(predictor, held_out, operators, options).run(None, "Scoring"):
             findings.merge(answers.findings)
@@ -51,5 +52,5 @@ def validation_identity(model: OperatorModel, lesson: Lesson, validation: dict[s
     tasks = lesson.experiment.model_dump(mode="json", include={"views": True, "tasks": set(lesson.tasks)})
     # Not the store's identity: extending a store leaves its first validation operators as they were.
     questions = [figures["questions"] for task in validation.values() for figures in task.values()]
-    data = lesson.stores[0].experiment.data_settings()
+    data = lesson.stores[0].posed.data_settings()
     return fingerprint([data, questions, tasks, model.spec.architecture.max_demos])

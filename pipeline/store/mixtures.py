@@ -25,7 +25,10 @@ class MemberViews(Views):
         task, fills = self.tasks[self.task_names[0]], self.member.fills
         condition, qoi = ([fills[name] for name in names if name in fills] for names in (task.condition, task.qoi))
         tasks = {self.task_names[0]: Task(condition=condition, qoi=qoi)}
-        return Views(self.member.family.model_copy(update={"tasks": tasks, "simulate": self.experiment.simulate}), self.task_names)
+        return Views(
+            self.member.family.model_copy(update={"tasks": tasks, "simulate": self.experiment.simulate}),
+            self.task_names,
+        )
 
     @cached_property
     def sources(self) -> list[str]:
@@ -76,4 +79,6 @@ class MemberViews(Views):
 def views_of(store: Store, tasks: list[str]) -> Views:
     if not store.member:
         return Views(store.experiment, tasks)
-    return MemberViews(store.member.mixture.model_copy(update={"simulate": store.experiment.simulate}), tasks, store.member)
+    return MemberViews(
+        store.member.mixture.model_copy(update={"simulate": store.experiment.simulate}), tasks, store.member
+    )

@@ -1,6 +1,6 @@
 """Tasks as views of the stored variables: which pairs a shard holds, and how to take them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,7 +10,6 @@ from jaxtyping import Float32, Int
 from genicon_models.spec import Axis, Points, Task, Variable
 from pipeline.config.experiment import Bounds, Experiment
 from pipeline.store.reading import Shard
-
 
 Pairs = dict[str, Float32[np.ndarray, "prompt pair point"]]
 
@@ -61,20 +60,57 @@ class Views:
         self, shard: Shard, rows: Int[np.ndarray, " prompt"], task: str, pairs: int, random: np.random.Generator
     ) -> Pairs:
         """For each row of the shard, distinct pairs of its operator. Questions are to be taken from the end."""
-        stored, frames = self.experiment.simulate.pairs, self.starting_frames(task)
-        first = random.integers(stored, size=(len(rows), 1))
+        return self._gather(shard, rows, *self._choose(len(rows), task, pairs, self.starting_frames(task), random))
+
+    def take_rollouts(
+        self,
+        shard: Shard,
+        rows: Int[np.ndarray, " prompt"],
+        task: str,
+        pairs: int,
+        random: np.random.Generator,
+        feeds: Mapping[str, str],
+        steps: int,
+    ) -> tuple[Pairs, list[dict[str, Float32[np.ndarray, "prompt grid"]]]]:
+        """Pairs from so early that the last can go on for `steps`, and its later answers: NaN past the store's end."""
+        qoi, condition = next(iter(feeds.items()))
+        lag, frames = self._recipes[qoi][2] - self._recipes[condition][2], self.starting_frames(task)
+        fewest = 1 if self.experiment.tasks[task].demos_from == "several_trajectories" else pairs
+        early = max(fewest, frames - abs(lag) * (steps - 1))
+        chosen, starts = self._choose(len(rows), task, pairs, early, random)
+        starts = starts + (frames - early) * (lag < 0)
+        ahead = starts[:, -1:] + lag * np.arange(1, steps)
+        stored = ((ahead >= 0) & (ahead < frames))[..., None]
+        later = self._gather(shard, rows, chosen[:, -1:].repeat(steps - 1, axis=1), ahead.clip(0, frames - 1))
+        answers = {name: np.where(stored, later[name], np.float32(np.nan)) for name in feeds}
+        by_step = [{name: values[:, step] for name, values in answers.items()} for step in range(steps - 1)]
+        return self._gather(shard, rows, chosen, starts), by_step
+
+    def _choose(
+        self, prompts: int, task: str, pairs: int, frames: int, random: np.random.Generator
+    ) -> tuple[Int[np.ndarray, "prompt pair"], Int[np.ndarray, "prompt pair"]]:
+        """Each pair's trajectory, and its starting frame."""
+        stored, origin = self.experiment.simulate.pairs, self.experiment.tasks[task].demos_from
+        first = random.integers(stored, size=(prompts, 1))
         # Stored pairs are independent, so a run of them is as good as any other choice.
-        chosen, origin = (first + np.arange(pairs)) % stored, self.experiment.tasks[task].demos_from
+        several = (first + np.arange(pairs)) % stored
         if origin == "several_trajectories":
-            starts = random.integers(frames, size=chosen.shape)
-        else:
-            starts = np.sort(random.random((len(rows), frames)).argsort()[:, :pairs])
-            # In the direction of prediction, or a demo's condition could be a question's answer.
-            starts = starts[:, ::-1] if self._looks_back(task) else starts
-            apart = random.random((len(rows), 1)) < 0.5 if origin == "either" else False
-            chosen = np.where(apart, chosen, first)
-            if origin == "either":
-                starts = np.where(apart, random.integers(frames, size=chosen.shape), starts)
+            return several, random.integers(frames, size=(prompts, pairs))
+        starts = np.sort(random.random((prompts, frames)).argsort()[:, :pairs])
+        # In the direction of prediction, or a demo's condition could be a question's answer.
+        starts = starts[:, ::-1] if self._looks_back(task) else starts
+        if origin == "one_trajectory":
+            return first.repeat(starts.shape[1], axis=1), starts
+        apart = random.random((prompts, 1)) < 0.5
+        return np.where(apart, several, first), np.where(apart, random.integers(frames, size=several.shape), starts)
+
+    def _gather(
+        self,
+        shard: Shard,
+        rows: Int[np.ndarray, " prompt"],
+        chosen: Int[np.ndarray, "prompt pair"],
+        starts: Int[np.ndarray, "prompt pair"],
+    ) -> Pairs:
         taken = {}
         for name, (source, frame_axis, offset, cut) in self._recipes.items():
             if frame_axis is None:
@@ -83,7 +119,7 @@ class Views:
                 # Only another task's variable, which this one never shows, can run past the last frame.
                 at = np.minimum(starts + offset, shard[source].shape[frame_axis] - 1)
                 values = shard[source].swapaxes(2, frame_axis)[rows[:, None], chosen, at]
-            taken[name] = values[(..., *cut)].reshape(len(rows), pairs, -1)
+            taken[name] = values[(..., *cut)].reshape(*chosen.shape, self.variables[name].size)
         return taken
 
     @cached_property

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 
 import numpy as np
@@ -40,6 +40,13 @@ class Posed:
     demos: Sequence[Pair]
     question: Question
     truth: Mapping[str, Float64[np.ndarray, " point"]] | None = None
+    later_truths: Sequence[Mapping[str, Float64[np.ndarray, " point"]]] = ()  # of a rollout
+    member: str = ""  # of a mixture
+
+    @property
+    def steps(self) -> list["Posed"]:
+        """Those whose truth is known, each as a question of its own."""
+        return [self, *(replace(self, truth=truth, later_truths=()) for truth in self.later_truths)]
 
 
 def column_names(spec: ModelSpec) -> list[str]:

@@ -1,6 +1,7 @@
 """Predictions as a table with one row per predicted cell."""
 
 from collections.abc import Sequence
+from itertools import zip_longest
 
 import numpy as np
 import pyarrow as pa
@@ -8,6 +9,7 @@ import pyarrow.compute as pc
 
 from genicon_models.prediction import Prediction
 from genicon_models.predictor import Predictor
+from genicon_models.rollouts import Rollout
 from genicon_models.spec import ModelSpec
 from pipeline.tables.prompts import Posed, as_prompts
 
@@ -33,13 +35,35 @@ def in_groups(spec: ModelSpec, posed: Sequence[Posed], samples: int) -> list[Seq
 
 
 def predict(
-    predictor: Predictor, posed: Sequence[Posed], samples: int, seed: int, noise_free: bool = False, check: bool = True
+    predictor: Predictor,
+    posed: Sequence[Posed],
+    samples: int,
+    seed: int,
+    noise_free: bool = False,
+    check: bool = True,
+    rollout: Rollout | None = None,
 ) -> list[Prediction]:
-    return [one for answers in predictor.answer(as_prompts(posed), samples, seed, noise_free, check) for one in answers]
+    return [
+        one
+        for answers in predictor.answer(as_prompts(posed), samples, seed, noise_free, check, rollout)
+        for one in answers
+    ]
 
 
-def summarise(spec: ModelSpec, posed: Sequence[Posed], predictions: Sequence[Prediction]) -> pa.Table:
-    curves = [(one, name, whole[name]) for one, whole in zip(posed, predictions, strict=True) for name in whole.at]
+def by_step(posed: Sequence[Posed], predictions: Sequence[Prediction]) -> list[tuple[int, Posed, Prediction]]:
+    """Every step of every question, counted from 1."""
+    return [
+        (number, one or first, prediction)
+        for first, whole in zip(posed, predictions, strict=True)
+        for number, (one, prediction) in enumerate(zip_longest(first.steps, whole.steps), start=1)
+    ]
+
+
+def summarise(
+    spec: ModelSpec, posed: Sequence[Posed], predictions: Sequence[Prediction], with_steps: bool = False
+) -> pa.Table:
+    steps = by_step(posed, predictions)
+    curves = [(one, name, whole[name]) for _, one, whole in steps for name in whole.at]
     owner = np.repeat(np.arange(len(curves)), [len(curve.mean) for _, _, curve in curves])
 
     def labels(values: Sequence[object]) -> pa.Array:
@@ -52,6 +76,8 @@ def summarise(spec: ModelSpec, posed: Sequence[Posed], predictions: Sequence[Pre
         "prompt": labels([one.prompt for one, _, _ in curves]),
         "pair": labels([one.pair for one, _, _ in curves]),
     }
+    if with_steps:
+        columns["step"] = labels([number for number, _, whole in steps for _ in whole.at])
     for coordinate in spec.coordinates:
         columns[coordinate] = numbers(
             [

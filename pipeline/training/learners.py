@@ -4,6 +4,7 @@ import io
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import cycle, islice
 from typing import Any
 
 import safetensors.torch
@@ -30,7 +31,7 @@ class Method:
     optimiser: type[torch.optim.Optimizer]
     betas: tuple[float, float]
     options: Mapping[str, Any]
-    schedules: Sequence[Callable[[int, float], float]]  # for each group of parameters
+    schedules: Sequence[Callable[[int, float], float]]  # for the groups of parameters, in turn
     longest_gradient: float
     updates_per_step: int = 1
 
@@ -72,7 +73,9 @@ class Learner:
         self.updates_per_step, self.state_file = method.updates_per_step, CRITIC_STATE if critic else STATE
         parts = loss.model.parameter_groups() if isinstance(loss, Objective) else [list(loss.parameters())]
         groups: list[dict[str, Any]] = [{"params": part} for part in parts]
-        groups[-1]["weight_decay"] = plan.weight_decay
+        self.schedules = list(islice(cycle(method.schedules), len(groups)))
+        for group, schedule in zip(groups, self.schedules, strict=True):
+            group["weight_decay"] = plan.weight_decay * (schedule is method.schedules[-1])
         self.loss = DistributedDataParallel(loss, forward_sync_buffers=False, gradient_as_bucket_view=True)
         # Each matrix is updated by one rank and sent to the others. That divides SOAP's cost among them,
         # and keeps their weights equal even where unlike processors would find unlike eigenvectors.
@@ -98,7 +101,7 @@ class Learner:
         self.loss(episode).backward()
 
     def update(self, episode: Episode, step: int, progress: float, weight: float) -> Float[Tensor, ""]:
-        rates = [self.peak_rate * schedule(step, progress) for schedule in self.method.schedules]
+        rates = [self.peak_rate * schedule(step, progress) for schedule in self.schedules]
         return take_step(self.loss, self.optimiser, episode, rates, self.method.longest_gradient, weight)
 
     def save(self) -> Checkpoint:
@@ -131,4 +134,6 @@ def learners_of(model: OperatorModel, plan: Plan) -> list[Learner]:
         ]
     methods = {"compact": COMPACT, "ring": COMPACT, "least_squares": LEAST_SQUARES}
     method = methods.get(plan.architecture.network, TOKEN_PER_POINT)
+    # An expert's gradient is only its share of the whole.
+    method = replace(method, longest_gradient=method.longest_gradient / max(1, plan.architecture.kinds))
     return [Learner(Objective(model, plan.bfloat16), method, plan)]

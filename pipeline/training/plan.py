@@ -44,7 +44,7 @@ PRESETS = {
     ("patches", True): Preset(width=256, depth=8, batch=512, learning_rate=2e-3, minutes=20),
     ("least_squares", False): Preset(width=32, depth=1, batch=128, learning_rate=1.5e-2, minutes=5),
     ("least_squares", True): Preset(width=64, depth=1, batch=2048, learning_rate=1e-2, minutes=5),
-    ("ring", False): Preset(width=32, depth=4, batch=16, learning_rate=5e-3, minutes=10),
+    ("ring", False): Preset(width=32, depth=4, batch=8, learning_rate=4e-3, minutes=10),
     ("ring", True): Preset(width=96, depth=6, batch=256, learning_rate=3e-3, minutes=10),
     ("points", False): Preset(width=32, depth=2, batch=8, learning_rate=1e-3, minutes=60),
     ("points", True): Preset(width=128, depth=6, batch=64, learning_rate=1e-4, minutes=600),
@@ -146,25 +146,28 @@ def make_plan(
         settings = settings.model_copy(
             update=kept | ({} if start.generative else {"objective": "score", "lipschitz": None})
         )
-    patches, tiling = choose_patches(components.values(), settings.patches if settings.network in ("compact", "ring") else 1)
+    patches, tiling = choose_patches(
+        components.values(), settings.patches if settings.network in ("compact", "ring") else 1
+    )
     too_rich = [name for name, found in components.items() if found.rank(1) > SMOOTH_RANK]
     if settings.network == "least_squares" and too_rich and not start:
         raise InputError(
             f"train.network: least_squares takes variables of up to {SMOOTH_RANK} components, and {too_rich[0]} has "
             "more. Use the compact network."
         )
-    kind = "points" if settings.network.endswith("decoder") else settings.network
+    kind: str = "points" if settings.network.endswith("decoder") else settings.network
     kind = "patches" if kind == "compact" and patches > 1 else kind
     preset, adversarial = PRESETS[kind, workers.on_gpus], settings.objective == "kl"
     pairs = min(view.distinct_pairs(task) for view in views for task in view.tasks)
     demos = min(settings.demos, pairs - 1)
     questions, depth = min(settings.questions, pairs - demos), settings.depth or preset.depth
-    batch = settings.batch or preset.batch
+    kinds = len(views) if isinstance(views[0], MemberViews) else 1
+    experts = kinds if kinds > 1 and kind == "least_squares" else 0
+    batch = settings.batch or preset.batch * max(1, experts)
     if kind == "points":
         require_few_tokens(tokens := (demos + 1) * sum(variable.size for variable in views[0].variables.values()))
         each = ATTENTION_BYTES[adversarial] * tokens**2 * depth * questions
         batch = settings.batch or max(1, min(batch, int(ATTENTION_MEMORY[workers.on_gpus] // each)))
-    kinds = len(views) if isinstance(views[0], MemberViews) else 1
     lanes = kinds * -(-max(min(LANES, batch), workers.count) // kinds)
     steps = settings.steps
     if not (steps or settings.minutes) and (start or isinstance(views[0].experiment.equation, Imported)):
@@ -182,6 +185,7 @@ def make_plan(
             tiling=tiling,
             network=settings.network,
             exact_demos=settings.exact_demos and settings.network == "least_squares",
+            kinds=experts,
         ),
         lanes=lanes,
         prompts_per_lane=-(-batch // lanes),
