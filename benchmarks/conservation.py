@@ -7,16 +7,14 @@ unseen: the three fixed fluxes, beside the published errors.
 """
 
 import argparse
-import tempfile
-from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
+from benchmarks.fresh import answered, simulated
 from genicon_models import load
-from genicon_models.prediction import Prediction
 from genicon_models.predictor import Predictor
 from genicon_models.prompts import Pair, Reading
 from pipeline.config.experiment import Experiment
@@ -26,29 +24,14 @@ from pipeline.equations.solvers import solve
 from pipeline.sampling.findings import Findings
 from pipeline.sampling.held_out import pose_operators
 from pipeline.scoring.shocks import near_shocks
-from pipeline.stages.simulation import simulate
 from pipeline.store.reading import Shard
 from pipeline.store.views import Views
 from pipeline.tables.prompts import Posed
-from pipeline.tables.summary import in_groups, predict
 
 DEMOS, STEPS = 5, 10
 # Relative L2 at steps 1 and 10 of ICON with CHOP, from the saved results of scaling-group/icon-chop.
 PUBLISHED = {"flux_sin_cos": (0.0222, 0.116), "flux_tanh": (0.0313, 0.195), "flux_buckley_leverett": (0.0951, 0.334)}
 CONSISTENT = 0.02
-
-
-def simulated(experiment: Experiment) -> Shard:
-    with tempfile.TemporaryDirectory() as folder:
-        store = simulate(experiment, f"{folder}/store.zarr", 1)
-        shards = [store.read(shard, experiment.stored) for shard in range(store.layout.shards)]
-    return {name: np.concatenate([shard[name] for shard in shards]) for name in shards[0]}
-
-
-def answered(model: Predictor, posed: Sequence[Posed], samples: int, steps: int = 0) -> Iterator[Prediction]:
-    rollout = model.plan_rollout(steps, samples) if steps else None
-    for group in in_groups(model.spec, posed, samples * max(1, steps)):
-        yield from predict(model, group, samples, 0, check=False, rollout=rollout)
 
 
 def by_step(model: Predictor, experiment: Experiment, samples: int) -> dict[int, dict[str, Any]]:
@@ -102,7 +85,7 @@ def cubic(model: Predictor, sizes: dict[str, Any], samples: int) -> None:
         figures["largest change of the mean"] = np.abs(drawn.mean(axis=2) - given.mean(axis=1, keepdims=True)).max()
         if task == "forward":
             cells = np.random.default_rng(0).integers(1, given.shape[1], len(posed))
-            moved = answered(model, list(map(_shifted, posed, cells)), samples)
+            moved = answered(model, list(map(_shifted, posed, cells, strict=True)), samples)
             back = [np.roll(one.mean, -by) for one, by in zip(moved, cells, strict=True)]
             figures["change of the mean answer under a shift"] = np.abs(back - drawn.mean(axis=1)).mean()
         else:

@@ -9,7 +9,7 @@ import argparse
 import os
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,8 +20,8 @@ import torch.distributed as dist
 from genicon_models.folder import pack_model
 from genicon_models.networks.building import untrained_model
 from pipeline.config.experiment import Training
+from pipeline.store.mixtures import views_of
 from pipeline.store.reading import Store
-from pipeline.store.views import Views
 from pipeline.training.job import Job
 from pipeline.training.loop import Rank
 from pipeline.training.plan import Workers, make_plan, survey
@@ -51,12 +51,12 @@ class Step:
         return growth * self.whole / (self.passes + (self.batch * growth + self.optimiser) / gpus + talking)
 
 
-def job_of(store: Store, settings: Training, on_gpus: bool) -> Job:
-    views = [Views(store.experiment, list(store.experiment.tasks))]
-    components = survey([store], views)
+def job_of(stores: Sequence[Store], settings: Training, on_gpus: bool) -> Job:
+    views = [views_of(store, list(store.posed.tasks)) for store in stores]
+    components = survey(stores, views)
     plan = make_plan(settings, Workers(count=1, threads=1, on_gpus=on_gpus), views, components)
     model = untrained_model(views[0].variables, views[0].tasks, plan.architecture, components, plan.seed)
-    return Job(plan=plan, stores=[store], views=views, untrained=pack_model(model, {}))
+    return Job(plan=plan, stores=stores, views=views, untrained=pack_model(model, {}))
 
 
 def time_steps(rank: Rank, steps: int) -> Step:
@@ -92,7 +92,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         backend = dist.get_default_backend_for_device(arguments.device)
         dist.init_process_group(backend, Path(folder, "meeting").as_uri(), rank=0, world_size=1)
-        rank = Rank(job_of(store, store.experiment.train, on_gpus=True), arguments.device)
+        rank = Rank(job_of([store], store.experiment.train, on_gpus=True), arguments.device)
         # The first round reads shards and picks kernels.
         _, step = (time_steps(rank, arguments.steps) for _ in range(2))
         dist.destroy_process_group()

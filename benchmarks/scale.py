@@ -109,7 +109,7 @@ def compare_workers(folder: Path) -> None:
         common = f"--workers {workers} --home {folder}/workers{workers}"
         stages = {
             "simulate": "pipeline.simulate conservation_laws --operators 3000",
-            "train": "pipeline.train --steps 150 --task forward",
+            "train": "pipeline.train --steps 150 --task forward --set train.network=compact --set train.questions=4",
             "batch_sample": "pipeline.batch_sample --operators 150 --samples 16384 --keep-samples 1",
         }
         for stage, line in stages.items():

@@ -6,7 +6,6 @@ The operators are simulated afresh, with a seed that no training used.
 """
 
 import argparse
-import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -14,12 +13,12 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks.fresh import simulated
 from genicon_models import load
 from genicon_models.predictor import DEFAULT_SAMPLES, Predictor
 from genicon_models.prompts import Pair, Reading
 from pipeline.config.loading import build_experiment
 from pipeline.sampling.held_out import pose_operators
-from pipeline.stages.simulation import simulate
 from pipeline.store.views import Views
 from pipeline.tables.prompts import Posed
 from pipeline.tables.summary import predict
@@ -62,10 +61,8 @@ def fresh_prompts(
     sizes = {"simulate": {"operators": operators, "pairs": demos + 1, "seed": seed}}
     experiment = build_experiment(model.card["config"], sizes | dict(changes), "the benchmark")
     views = Views(experiment, [task := next(iter(model.spec.tasks))])
-    with tempfile.TemporaryDirectory() as folder:
-        store = simulate(experiment, f"{folder}/store", workers=1)
-        rows = np.arange(len(store.layout.operators_in(0)))
-        pairs = views.take(store.read(0, views.sources), rows, task, demos + 1, np.random.default_rng(seed))
+    rows = np.arange(operators)
+    pairs = views.take(simulated(experiment), rows, task, demos + 1, np.random.default_rng(seed))
     return pose_operators(views, task, pairs, rows.tolist())
 
 

@@ -38,3 +38,4 @@ tasks:
 
 simulate: {operators: 12000, pairs: 7}
 train: {network: ring, questions: 2}
+report: {operators: 200}      # each sample is a pass of the whole network

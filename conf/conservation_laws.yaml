@@ -34,3 +34,4 @@ tasks:
 
 simulate: {operators: 10000, pairs: 100}
 train: {network: ring, questions: 2}
+report: {operators: 200}      # each sample is a pass of the whole network

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from numbers import Integral
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import torch
@@ -29,7 +29,7 @@ class Rollout:
     feeds: dict[str, dict[str, str]]
 
     @classmethod
-    def of(cls, spec: ModelSpec, config: Mapping[str, Any], steps: int, samples: int) -> Self:
+    def of(cls, spec: ModelSpec, config: Mapping[str, Any], steps: int, samples: int) -> "Rollout":
         """From the config that the model was trained on."""
         if not (isinstance(steps, Integral) and 1 <= steps <= MAX_STEPS):
             raise InputError(f"A rollout takes 1 to {MAX_STEPS:,} steps, as a whole number; not {steps}.")

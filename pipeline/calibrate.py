@@ -37,9 +37,8 @@ def execute(arguments: argparse.Namespace) -> None:
     data = [arguments.data] if arguments.data else own_stores(model, home, arguments.operators, arguments.workers)
     registered = recalibrate(model, data, arguments.operators, name, home)
     print(registered.folder, flush=True)
-    say(
-        f"To test it on other operators: {home.command('batch_sample', '--model', registered.folder, '--data', data[0])}"
-    )
+    command = home.command("batch_sample", "--model", registered.folder, *["--data", data[0]] * (len(data) == 1))
+    say(f"To test it on other operators: {command}")
 
 
 COMMAND = Command(

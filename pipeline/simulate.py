@@ -45,7 +45,8 @@ def execute(arguments: argparse.Namespace) -> None:
         location = lasting(arguments.out) if arguments.out else home.store(part.name)
         simulate(part, location, arguments.workers)
         print(location, flush=True)
-    say(f"Next: {home.command('train', *(['--data', location] if parts == [experiment] else [arguments.conf]))}")
+    as_mixture = [arguments.conf, *(word for change in arguments.set for word in ("--set", change))]
+    say(f"Next: {home.command('train', *(['--data', location] if parts == [experiment] else as_mixture))}")
 
 
 COMMAND = Command("pipeline.simulate", "Simulate random equations into a Zarr store.", add_arguments, execute)

@@ -15,8 +15,10 @@ from genicon_models.episodes import Episodes
 from genicon_models.folder import unpack_model
 from genicon_models.predictor import Predictor
 from pipeline.config.experiment import Training
+from pipeline.config.loading import load_experiment
+from pipeline.stages.inputs import Lesson
+from pipeline.store.mixtures import views_of
 from pipeline.store.streaming import ShardStream
-from pipeline.store.views import Views
 from pipeline.training.loop import Rank
 
 ROOT = Path(__file__).parent.parent
@@ -31,7 +33,8 @@ def reference_file(name):
 
 
 def make_job(store, **settings):
-    return job_of(store, Training(**settings), on_gpus=False)
+    """Of one store, or of a mixture's list."""
+    return job_of(store if isinstance(store, list) else [store], Training(**settings), on_gpus=False)
 
 
 def episodes_of(job):
@@ -74,8 +77,8 @@ def train_here(store, save_to=None, **settings):
 
 def stored_pairs(store, task, count, row=0, seed=0):
     """Pairs of one operator, in the form that the Python API takes."""
-    views = Views(store.experiment, [task])
-    taken = views.take(store.read(0, views.sources), np.array([row]), task, count, np.random.default_rng(seed))
+    views, random = views_of(store, [task]), np.random.default_rng(seed)
+    taken = views.on_grids(views.take(store.read(0, views.sources), np.array([row]), task, count, random))
     return [
         {
             name: (variable.grid.squeeze(), taken[name][0, pair].astype(float))
@@ -85,6 +88,13 @@ def stored_pairs(store, task, count, row=0, seed=0):
         }
         for pair in range(count)
     ]
+
+
+def as_mixture(poisson_store):
+    """The store of `poisson`, as both of its members in the shipped mixture."""
+    members = load_experiment("multi_operator").settings()["equation"]["members"]
+    own = {name: member for name, member in members.items() if name.startswith("poisson")}
+    return Lesson.of(load_experiment("multi_operator", {"equation.members": own}), [poisson_store]).stores
 
 
 def flat(tensors):

@@ -34,7 +34,7 @@ def figures_on(model, store):
 def test_recalibration_mends_bands_on_noisier_data_and_keeps_the_mean(tmp_path):
     model, store = load(SHIPPED), other_poisson(tmp_path, 4000, **{"constants.sigma": 0.2})
     before = figures_on(model, store)
-    model.model.calibration.widening["forward"] = find_widening(model, store, "forward", 200)
+    model.model.calibration.widening["forward"] = find_widening(model, [store], "forward", 200)
     after = figures_on(model, store)
     assert before["coverage_90"] < 0.75
     assert after["coverage_90"] == pytest.approx(0.9, abs=0.05)

@@ -4,11 +4,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import optimize
 
+from genicon_models import InputError
 from pipeline.config.equations import ConservationLaw
 from pipeline.config.grid import Axis
+from pipeline.config.loading import load_experiment
 from pipeline.equations.instances import Instances
 from pipeline.equations.kernels import ring
 from pipeline.equations.solvers import solve_conservation_law
+from tests.equations import drawn
 from tests.helpers import reference_file
 
 CUBIC = "((a*u + b)*u + c)*u"
@@ -119,3 +122,19 @@ def test_a_warm_up_is_the_same_as_an_earlier_start():
     whole, warmed = evolve(wave, (1, 0, 0), 0.2, 3, **steps), evolve(wave, (1, 0, 0), 0.1, warm_up=0.1, **steps)
     np.testing.assert_array_equal(warmed, whole[:, 1:])
     assert np.abs(whole - evolve(wave, (1, 0, 0), 0.2, 3, time_step=1e-3)).max() > 0.01
+
+
+def test_a_drawn_function_is_the_same_flux_as_its_formula():
+    sizes = {"grid.t": {"from": 0, "to": 0.2, "points": 3}, "simulate.pairs": 1}
+    priors = {"a": "uniform(-0.3, 0.3)", "b": "uniform(-1, 1)", "c": "uniform(-1, 1)", "f": CUBIC.replace("u", "v")}
+    as_function, as_formula = (
+        drawn(load_experiment("conservation_any_flux", sizes | {"operator": priors, "equation.flux": flux}))["u"]
+        for flux in ("at(f, v=u)", CUBIC)
+    )
+    assert np.abs(as_function - as_formula).mean() < 1e-5
+
+
+@pytest.mark.parametrize("flux", ["at(start, v=u)", "at(2*f, v=u)", "at(f, t=u)"])
+def test_only_a_named_function_of_one_coordinate_can_be_a_flux(flux):
+    with pytest.raises(InputError, match="takes the name of a function of"):
+        load_experiment("conservation_any_flux", {"equation.flux": flux})

@@ -6,10 +6,13 @@ import numpy as np
 import pytest
 import torch
 
+from benchmarks.multi_operator import prompts_of
 from benchmarks.trust import fresh_prompts, in_units
 from genicon_models import load
 from genicon_models.folder import pack_model, unpack_model
 from genicon_models.predictor import Predictor
+from pipeline.config.loading import load_experiment
+from pipeline.config.mixtures import members_of
 from pipeline.tables.summary import predict
 from pipeline.training import loop
 from pipeline.training.loop import Rank
@@ -112,3 +115,20 @@ def test_the_trust_check_agrees(name):
     expected, found = ([one.trusted for one in predict(model, posed, 8, 0)] for model in models)
     assert found == expected
     assert sum(found[:40]) > 36 > 4 > sum(found[40:])
+
+
+def test_a_rollout_agrees(shock_store):
+    *demos, last = stored_pairs(shock_store, "forward", 6)
+    on_cpu, on_gpu = (
+        load("pretrained:conservation_laws", device).rollout(demos, {"u": last["u"]}, 3, samples=32)[-1].samples
+        for device in ("cpu", "cuda")
+    )
+    np.testing.assert_allclose(on_gpu, on_cpu, atol=5e-3)
+
+
+def test_a_mixtures_experts_agree():
+    members = members_of(load_experiment("multi_operator", {"simulate": {"operators": 4, "pairs": 6}}))
+    posed = [one for member in members[::5] for one in prompts_of(member, {})]
+    on_cpu, on_gpu = (predict(load("pretrained:multi_operator", device), posed, 8, 0) for device in ("cpu", "cuda"))
+    for here, there in zip(on_cpu, on_gpu, strict=True):
+        np.testing.assert_allclose(there.samples, here.samples, atol=1e-3)

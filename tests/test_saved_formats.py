@@ -15,13 +15,15 @@ from pipeline.stages.simulation import simulate
 from pipeline.store.reading import Store
 from pipeline.training.checkpoints import Checkpoints
 from pipeline.training.loop import Rank
-from tests.helpers import ROOT, make_job, process_group
+from tests.helpers import ROOT, as_mixture, make_job, process_group
 
 EXAMPLES = [
     *(f"format_1/{name}" for name in ("rig", "ring")),
     *(f"format_2/{name}" for name in ("rig", "ring", "plane")),
     *(f"format_3/{name}" for name in ("equations", "contest", "decoder", "encoder")),
     "format_4/drug",
+    "format_5/shocks",
+    "format_5/experts",
 ]
 
 
@@ -82,7 +84,8 @@ def test_finished_and_unfinished_trainings_are_still_found(saved, recipe, run):
 
 
 def test_a_saved_checkpoint_trains_on(saved, expected):
-    job = make_job(Store.open_complete(str(saved / "store.zarr")), **expected["training"])
+    store = Store.open_complete(str(saved / "store.zarr"))
+    job = make_job(as_mixture(store) if saved.name == "experts" else store, **expected["training"])
     with process_group(saved):
         # Under the name that Ray Train gave it.
         shutil.copytree(saved / "checkpoint", saved / "run" / "checkpoint_2027-01-03_10-00-00.000000")

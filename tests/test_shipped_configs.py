@@ -6,10 +6,13 @@ import pytest
 from jsonschema import Draft202012Validator
 from ruamel.yaml import YAML
 
+from genicon_models.predictor import Predictor
 from pipeline.config.loading import load_experiment, shipped_configs
+from pipeline.config.mixtures import to_simulate
 from pipeline.config.schema import schema_text
 from pipeline.registry.models import FoundModel
 from pipeline.sampling.jobs import Options
+from pipeline.stages.inputs import Lesson
 from pipeline.stages.sampling import from_store, sample
 from pipeline.stages.simulation import simulate
 from tests.equations import drawn
@@ -21,11 +24,14 @@ SCHEMA = ROOT / "conf" / "schema.json"
 @pytest.mark.parametrize("name", shipped_configs())
 def test_it_goes_through_simulate_train_and_report(name, tmp_path):
     pairs = min(6, load_experiment(name).simulate.pairs)
-    store = simulate(load_experiment(name, {"simulate.operators": 34, "simulate.pairs": pairs}), str(tmp_path / "s"), 1)
-    assert store.redraws().blew_up == 0
-    method = store.experiment.train.model_dump(include={"network", "objective"})
-    model = FoundModel(predictor=train_here(store, steps=2, batch=2, width=32, depth=1, **method), label=name)
-    sample(model, from_store(model, [store.location], None, 1, Options(samples=8, seed=0)), str(tmp_path / "out"), 1)
+    experiment = load_experiment(name, {"simulate.operators": 34, "simulate.pairs": pairs})
+    stores = [simulate(part, str(tmp_path / part.name), 1) for part in to_simulate(experiment)]
+    assert not any(store.redraws().blew_up for store in stores)
+    method = experiment.train.model_dump(include={"network", "objective"})
+    trained = train_here(Lesson.of(experiment, stores).stores, steps=2, batch=2, width=32, depth=1, **method)
+    model = FoundModel(predictor=Predictor(trained.model, {"config": experiment.settings()}), label=name)
+    data = [store.location for store in stores]
+    sample(model, from_store(model, data, None, 1, Options(samples=8, seed=0)), str(tmp_path / "out"), 1)
     assert "uncertainty report" in (tmp_path / "out" / "report.html").read_text()
     assert np.isfinite(pd.read_parquet(tmp_path / "out" / "summary.parquet")[["mean", "std"]]).all(axis=None)
     assert all(

@@ -201,7 +201,10 @@ def test_no_demo_from_the_same_trajectory_shows_the_answer(shock_store, task, an
 
 def test_a_task_with_a_long_lag_does_not_narrow_the_others(shock_store):
     leap = {"views.last": {"of": "u", "frame": {"t": 5}}, "tasks.leap": {"condition": ["u"], "qoi": ["last"]}}
-    views = Views(load_experiment("conservation_laws", {"simulate.pairs": 10, **leap}), ["forward", "leap"])
+    views = Views(
+        load_experiment("conservation_laws", {"simulate.pairs": 10, "train.network": "compact", **leap}),
+        ["forward", "leap"],
+    )
     shard = shock_store.read(0, ["u"])
     for task, frames in {"forward": {0, 1, 2, 3, 4}, "leap": {0}}.items():
         states = views.take(shard, np.zeros(20, int), task, 5, np.random.default_rng(0))["u"].reshape(-1, 100)
@@ -222,3 +225,14 @@ def test_shards_without_a_training_operator_are_passed_over(tmp_path):
     assert {stream(step, 0, "forward", 64, 2, np.random.default_rng(0))["u"].shape for step in range(12)} == {
         (64, 2, 101)
     }
+
+
+def test_demos_from_either_are_of_one_trajectory_in_half_of_the_prompts():
+    views = Views(load_experiment("conservation_any_flux"), ["forward"])
+    labels = np.broadcast_to(100 * np.arange(7)[:, None, None] + np.arange(16)[:, None], (1, 7, 16, 100))
+    taken = views.take({"u": labels.astype(np.float32)}, np.zeros(400, int), "forward", 7, np.random.default_rng(0))
+    trajectories, frames = np.divmod(taken["u"][..., 0], 100)
+    together = np.ptp(trajectories, axis=1) == 0
+    assert together.mean() == pytest.approx(0.5, abs=0.08)
+    assert (np.diff(frames[together]) > 0).all()
+    assert (np.sort(trajectories[~together]) == np.arange(7)).all()

@@ -4,7 +4,7 @@ Each expert has a basis that suits one kind of problem, and learns from whatever
 training nor in prediction does a prompt say what kind it is.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import torch
@@ -30,14 +30,14 @@ class Routed:
     context: Context[Solved]
 
 
-def samples_by_expert(components: Mapping[str, Components], kinds: int) -> list[dict[str, Float64[Tensor, "pair _"]]]:
+def samples_by_expert(components: Mapping[str, Components], kinds: int) -> list[dict[str, Float64[Tensor, "_ _"]]]:
     """The sample holds as many pairs of each kind in turn. The last expert has them all."""
     whole = {name: found.sample for name, found in components.items()}
     return [*({name: sample.chunk(kinds)[kind] for name, sample in whole.items()} for kind in range(kinds)), whole]
 
 
 def components_by_expert(components: Mapping[str, Components], kinds: int) -> list[dict[str, Components]]:
-    def own(name: str, sample: Float64[Tensor, "pair _"]) -> Components:
+    def own(name: str, sample: Float64[Tensor, "_ _"]) -> Components:
         found = Components.of(replace((overall := components[name]).variable, log_above=None), sample)
         return found if found.sizes[0] > CONSTANT * overall.sizes[0] else overall
 

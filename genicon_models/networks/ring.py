@@ -7,7 +7,7 @@ own demos, and learned equations turn its errors into better distances. It knows
 from dataclasses import dataclass
 
 import torch
-from jaxtyping import Float, Float64
+from jaxtyping import Float, Float64, Int
 from torch import Tensor, nn
 
 from genicon_models.batch import Batch
@@ -32,7 +32,9 @@ class Posed:
 
     rounds: list[Operator]
     start: Float[Tensor, "prompt question cell"]
-    start_root: Float[Tensor, "prompt question rank cell"]
+    # What takes normals to the doubt that its readings leave in a start, for each design; and each question's design.
+    roots: list[Float[Tensor, "_ cell"]]
+    design: Int[Tensor, "prompt question"]
     extras: Float[Tensor, "3 prompt question cell"]
     baselines: dict[str, Baseline]
     vagueness: Float[Tensor, "prompt question 1"]
@@ -70,14 +72,14 @@ class RingModel(OperatorModel[Posed]):
     ) -> Posed:
         """Always in full precision: a distance needs more digits than bfloat16 has."""
         demos, unit = batch.demos, self.codecs[self.names[0]]
-        values, variances, roots = [], [], []
+        values, variances, designs, roots = [], [], [], list[Tensor]()
         for name in self.names:
             codec, encoding = self.codecs[name], encodings[name]
             values.append(((codec.complete(encoding.coefficients) - unit.mean) / unit.spread).float())
             root = torch.linalg.solve_triangular(encoding.factor, codec.basis.T / unit.spread, upper=False).float()
             variances.append(root.square().sum(dim=1)[encoding.design])
-            padded = nn.functional.pad(root, (0, 0, 0, self.cells - root.shape[1]))
-            roots.append(padded[encoding.design[:, demos:]])
+            designs.append(len(roots) + encoding.design[:, demos:])
+            roots += root.unbind()
         both, doubts = torch.stack(values), torch.stack(variances).sqrt()
         signs = (1 + 100 * doubts).log() / 2
         rounds = (
@@ -97,7 +99,8 @@ class RingModel(OperatorModel[Posed]):
         return Posed(
             rounds,
             start,
-            roots[1].where(backward[..., None], roots[0]),
+            roots,
+            designs[1].where(backward[..., 0], designs[0]),
             torch.stack([sign, known, given]),
             {name: Baseline.where_settled(self.codecs[name], encodings[name], demos) for name in self.spec.predicted},
             (1 + 10 * vagueness) * (1 + backward),
@@ -146,7 +149,10 @@ class RingModel(OperatorModel[Posed]):
         if self.spec.architecture.generative:
             sizes = [RING_CHANNELS, PAIR_NOISE, PATCH_NOISE * self.spec.architecture.patches, self.cells]
             shared, own, by_patch, by_cell = noise.split(sizes, dim=-1)
-            start = start + by_cell @ posed.start_root
+            start = start.repeat(1, 1, shape[2], 1)
+            for design in posed.design.unique().tolist():
+                root, rows = posed.roots[design], posed.design == design
+                start[rows] += by_cell[rows][..., : len(root)] @ root
             # Forward, all doubt is about the operator or the network, and so lasts through a rollout.
             own = own.where(self.get_buffer("backward")[context.batch.task][..., None, None], shared[..., -PAIR_NOISE:])
             wander = FINE**2 * own * self.wander(code + self.asked[context.batch.task][:, :, None]).exp() / 4

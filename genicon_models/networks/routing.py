@@ -25,7 +25,7 @@ class Router(nn.Module):
         self.register_buffer("means", torch.zeros(experts, coefficients, dtype=torch.float64))
         self.register_buffer("roots", torch.zeros(experts, coefficients, coefficients, dtype=torch.float64))
 
-    def fit(self, codecs: Mapping[str, Codec], samples: Sequence[Mapping[str, Float64[Tensor, "pair _"]]]) -> None:
+    def fit(self, codecs: Mapping[str, Codec], samples: Sequence[Mapping[str, Float64[Tensor, "_ _"]]]) -> None:
         for mean, root, sample in zip(self.means, self.roots, samples, strict=True):
             pairs = torch.cat(
                 [

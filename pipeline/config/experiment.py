@@ -76,7 +76,7 @@ class Training(Section):
 
     model: Literal["genicon", "icon"] = "genicon"
     network: Literal["compact", "least_squares", "ring", "decoder", "encoder_decoder"] = omissible(
-        "compact", "The last two are the paper's, with a token for each point."
+        "compact", "ring is for conservation laws. The last two are the paper's, with a token for each point."
     )
     exact_demos: bool = omissible(False, "For least_squares, where the operator fixes each answer, with no noise.")
     objective: Literal["score", "kl"] = omissible("score", "kl is the paper's adversarial objective, for GenICON.")
@@ -110,7 +110,7 @@ class Training(Section):
             raise ValueError(
                 "`lipschitz` belongs to the adversarial objective. Set `objective` to kl, or leave it out."
             )
-        if (self.patches or 1) > 1 and self.network != "compact":
+        if (self.patches or 1) > 1 and self.network not in ("compact", "ring"):
             raise ValueError(
                 f"the {self.network} network has no patches. Leave `patches` out, or set `network` to compact."
             )
@@ -171,6 +171,8 @@ class Experiment(Problem):
             raise InputError("views: take all frames along the same coordinate.")
         for name, task in self.tasks.items():
             self._check_task(f"tasks.{name}", task, [*per_pair, *self.views])
+        if self.train.network == "ring":
+            self._check_ring()
         scope = Scope(list(self.grid))
         scope.names |= {name: tuple(self.points_of(name)) for task in self.tasks.values() for name in task.variables}
         for text in self.report.observables:
@@ -180,6 +182,25 @@ class Experiment(Problem):
                 if name not in (known := [*also, *self.stored, *self.views]):
                     raise InputError(f"{key}: there is no '{name}'. {suggest(name, known)}")
         return self
+
+    def _check_ring(self) -> None:
+        first = next(iter(self.tasks.values()))
+        points = [self.points_of(name) for name in first.variables]
+        fits = (
+            all(task.same_mean and sorted(task.variables) == sorted(first.variables) for task in self.tasks.values())
+            and len(points) == 2
+            and points[0] == points[1]
+            and [
+                self.grid[along].periodic and self.grid[along].points == len(kept) for along, kept in points[0].items()
+            ]
+            == [True]
+            and not any(self.has_point_noise(self.view(name).of) for name in first.variables)
+        )
+        if not fits:
+            raise InputError(
+                "train.network: ring takes one function to another, on the whole of one periodic axis, with "
+                "`same_mean` and no noise at the points. Set train.network to compact."
+            )
 
     def _check_view(self, name: str, view: View, per_pair: list[str]) -> None:
         key = f"views.{name}"

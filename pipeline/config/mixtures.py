@@ -60,6 +60,8 @@ def _checked(member: Membership) -> Membership:
     key, family, mixture = f"equation.members.{member.name}", member.family, member.mixture
     if isinstance(family.equation, Mixture | Imported) or family.equation.kind == "python":
         raise InputError(f"{key}: a member needs a built-in solver, and this one's kind is {family.equation.kind}.")
+    if mixture.operator or mixture.pair or mixture.observe or mixture.constants:
+        raise InputError("a mixture draws and observes nothing itself. Move its priors to the members' configs.")
     if len(mixture.tasks) > 1 or mixture.views:
         raise InputError("tasks: a mixture has one task and no views. List an inverse problem as another member.")
     ((task_name, task),) = mixture.tasks.items()

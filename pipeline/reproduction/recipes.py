@@ -52,6 +52,6 @@ RECIPES = {
     "thermal": Recipe("thermal", 14_000),
     "pharmacokinetics": Recipe("pharmacokinetics", 10_000),
     "conservation_laws": Recipe("conservation_laws", 12_000, changes={"simulate": {"operators": 16_000, "pairs": 8}}),
-    "conservation_any_flux": Recipe("conservation_any_flux", 7000),
+    "conservation_any_flux": Recipe("conservation_any_flux", 5000),
     "multi_operator": Recipe("multi_operator", 3500),
 }

@@ -72,7 +72,9 @@ def _answer(request: Request, predictor: Predictor, group: Group) -> Answers:
     if isinstance(group, Selection):
         assert request.held_out is not None
         group = request.held_out.pose(group)
-    predictions = predict(predictor, group, request.samples, request.seed, request.noise_free, rollout=request.rollout)
+    # Validation reports no doubts, and so need not look for any.
+    check = not request.held_out or request.held_out.sweep
+    predictions = predict(predictor, group, request.samples, request.seed, request.noise_free, check, request.rollout)
     findings = Findings()
     for posed, prediction in zip(group, predictions, strict=True):
         findings.add(posed, prediction)

@@ -85,12 +85,19 @@ class Lesson:
         return {"first_weights": self.start.digest} if self.start else {}
 
 
-def _store_of(member: Membership, stores: Sequence[Store]) -> Store:
+def stores_of(member: Membership, stores: Sequence[Store]) -> list[Store]:
+    """Seen as the member: those that hold its very problem, or else its equation under other priors."""
     found = [store for store in stores if member.is_in(store.experiment)]
     exact = [store for store in found if store.experiment.problem_settings() == member.family.problem_settings()]
-    if not found or len({store.location for store in exact}) > 1:
+    return [replace(store, member=member) for store in exact or found]
+
+
+def _store_of(member: Membership, stores: Sequence[Store]) -> Store:
+    found = stores_of(member, stores)
+    own = [store for store in found if store.experiment.name == member.simulated.name] or found
+    if len({store.location for store in own}) != 1:
         raise InputError(f"--data: give one store of {member.family.name}, or leave --data out.")
-    return replace((exact or found)[0], member=member)
+    return own[0]
 
 
 def find_stores(home: Home, data: Sequence[str], experiment: Experiment | None, conf: str) -> list[Store]:

@@ -34,7 +34,9 @@ def set_limits(model: OperatorModel, stores: Sequence[Store]) -> None:
         questions=1,
         samples=1,
     )
-    steps = min(MOST_PROMPTS, PROMPTS_PER_OPERATOR * operators) // (lanes * PROMPTS_PER_LANE)
+    # Each of the ring network's samples takes a pass of all its layers.
+    most_prompts = MOST_PROMPTS // (2 if model.spec.architecture.network == "ring" else 1)
+    steps = min(most_prompts, PROMPTS_PER_OPERATOR * operators) // (lanes * PROMPTS_PER_LANE)
     # Few demos have limits of their own, and so need more than their share of the prompts.
     turns = [replace(episodes, most_demos=min(most, count)) for count in (most, 1, most, 2)]
     batches = (turns[step % len(turns)].at(step, range(lanes)).batch for step in range(steps))

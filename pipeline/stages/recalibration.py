@@ -11,6 +11,7 @@ from genicon_models.calibration import Calibration
 from genicon_models.errors import InputError
 from genicon_models.predictor import DEFAULT_SAMPLES, Predictor
 from pipeline.config.experiment import fingerprint
+from pipeline.config.mixtures import members_of
 from pipeline.registry.client import open_client
 from pipeline.registry.models import FoundModel
 from pipeline.registry.registration import Registered, register
@@ -30,6 +31,8 @@ from pipeline.tables.summary import group_size, predict
 
 def recalibrate(found: FoundModel, data: Sequence[str], operators: int, name: str | None, home: Home) -> Registered:
     model, card, stores = found.predictor.model, found.predictor.card, open_for(found, data)
+    if stores[0].member and len(stores) < len(members_of(stores[0].posed)):
+        raise InputError("One calibration serves all of a mixture's members, so it needs all. Leave --data out.")
     name, client = name or card.get("name", "model"), open_client(home)
     model.calibration = replace(model.calibration, widening={})
     widening = {task: find_widening(found.predictor, stores, task, operators) for task in model.spec.tasks}

@@ -23,6 +23,7 @@ from pipeline.sampling.held_out import HeldOut
 from pipeline.sampling.jobs import BatchJob, Options, held_out_job, table_job
 from pipeline.sampling.output import FILES, METRICS, REPORT, check_destination, write_answers
 from pipeline.sampling.parts import resumed
+from pipeline.stages.inputs import stores_of
 from pipeline.stages.simulation import ensure_store
 from pipeline.stages.widening import widening_advice
 from pipeline.store.layout import FEWEST_OPERATORS, TEST_SHARE
@@ -117,16 +118,12 @@ def _more_frames(experiment: Experiment, pairs: int, steps: int) -> dict[str, An
 
 def open_for(model: FoundModel, data: Sequence[str]) -> list[Store]:
     """The first store, under the model's own views and tasks if it holds its problem. For a mixture, each member's."""
-    stores = [Store.open_complete(one, "Give --data a store, or --prompts a table.") for one in dict.fromkeys(data)]
-    if "config" not in (card := model.predictor.card):
-        return stores[:1]
-    trained = build_experiment(card["config"], {}, model.label)
-    seen = [
-        replace(store, member=member)
-        for member in members_of(trained)
-        for store in stores
-        if member.is_in(store.experiment)
-    ] or stores[:1]
+    card, mend = model.predictor.card, "Give --data a store, or --prompts a table."
+    if "config" not in card:
+        return [Store.open_complete(data[0], mend)]
+    members = members_of(trained := build_experiment(card["config"], {}, model.label))
+    stores = [Store.open_complete(one, mend) for one in dict.fromkeys(data if members else data[:1])]
+    seen = [store for member in members for store in stores_of(member, stores)[:1]] or stores
     for index, store in enumerate(seen):
         expected = store.member.family if store.member else trained
         if changes := differences(store.experiment.problem_settings(), expected.problem_settings()):

@@ -15,6 +15,8 @@ def widening_advice(model: FoundModel, coordinate: str, extent: tuple[float, flo
         return ""
     if card["config"]["equation"]["kind"] == "imported":
         return " The model learnt from imported data: import some that reach this far, and train on those."
+    if card["config"]["equation"]["kind"] == "mixture":
+        return f" This model takes any domain once it is stretched onto that one: rescale {coordinate}."
     axis = Axis.model_validate(card["config"]["grid"][coordinate])
     points = axis.values
     before, after = _steps(points[0], points[1], extent[0]), _steps(points[-1], points[-2], extent[1])

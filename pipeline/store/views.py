@@ -12,6 +12,8 @@ from pipeline.config.experiment import Bounds, Experiment
 from pipeline.store.reading import Shard
 
 Pairs = dict[str, Float32[np.ndarray, "prompt pair point"]]
+# The usual five demos, and a question.
+FEWEST_TRAJECTORIES = 6
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ class Views:
         """The most pairs that one prompt can have without repeating any."""
         frames, stored = self.starting_frames(task), self.experiment.simulate.pairs
         counts = {"several_trajectories": stored, "one_trajectory": frames, "either": min(stored, frames)}
-        return counts[self.experiment.tasks[task].demos_from]
+        return counts[self._origin(task)]
 
     def on_grids(self, stored: Pairs) -> Pairs:
         """From the stored points to the variables' own grids, where those differ."""
@@ -75,12 +77,13 @@ class Views:
         """Pairs from so early that the last can go on for `steps`, and its later answers: NaN past the store's end."""
         qoi, condition = next(iter(feeds.items()))
         lag, frames = self._recipes[qoi][2] - self._recipes[condition][2], self.starting_frames(task)
-        fewest = 1 if self.experiment.tasks[task].demos_from == "several_trajectories" else pairs
+        fewest = 1 if self._origin(task) == "several_trajectories" else pairs
         early = max(fewest, frames - abs(lag) * (steps - 1))
         chosen, starts = self._choose(len(rows), task, pairs, early, random)
         starts = starts + (frames - early) * (lag < 0)
         ahead = starts[:, -1:] + lag * np.arange(1, steps)
-        stored = ((ahead >= 0) & (ahead < frames))[..., None]
+        # With no lag, the store holds its pairs apart and not as trajectories.
+        stored = ((ahead >= 0) & (ahead < frames) & (lag != 0))[..., None]
         later = self._gather(shard, rows, chosen[:, -1:].repeat(steps - 1, axis=1), ahead.clip(0, frames - 1))
         answers = {name: np.where(stored, later[name], np.float32(np.nan)) for name in feeds}
         by_step = [{name: values[:, step] for name, values in answers.items()} for step in range(steps - 1)]
@@ -90,7 +93,7 @@ class Views:
         self, prompts: int, task: str, pairs: int, frames: int, random: np.random.Generator
     ) -> tuple[Int[np.ndarray, "prompt pair"], Int[np.ndarray, "prompt pair"]]:
         """Each pair's trajectory, and its starting frame."""
-        stored, origin = self.experiment.simulate.pairs, self.experiment.tasks[task].demos_from
+        stored, origin = self.experiment.simulate.pairs, self._origin(task)
         first = random.integers(stored, size=(prompts, 1))
         # Stored pairs are independent, so a run of them is as good as any other choice.
         several = (first + np.arange(pairs)) % stored
@@ -131,6 +134,12 @@ class Views:
             axis = 2 + self.experiment.stored[view.of].coordinates.index(along) if along else None
             recipes[name] = (view.of, axis, offset, [slice(kept[0], kept[-1] + 1) for kept in points.values()])
         return recipes
+
+    def _origin(self, task: str) -> str:
+        """Of the demos. With too few trajectories for a prompt, `either` takes them from one."""
+        origin = self.experiment.tasks[task].demos_from
+        few = self.experiment.simulate.pairs < min(self.starting_frames(task), FEWEST_TRAJECTORIES)
+        return "one_trajectory" if origin == "either" and few else origin
 
     def _looks_back(self, task: str) -> bool:
         condition, qoi = (
