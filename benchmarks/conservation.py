@@ -51,8 +51,7 @@ def unseen(model: Predictor, sizes: dict[str, Any], samples: int) -> None:
         steps = by_step(model, load_experiment(name, sizes), samples)
         for step, theirs in zip((1, STEPS), published, strict=True):
             ratios.append((ours := steps[step]["relative_l2"]) / theirs)
-            band = steps[step]["coverage_90"]
-            print(f"{name}, step {step}: {ours:.4f}, {ratios[-1]:.2f} of the published; 90% band {band:.1%}")
+            print(f"{name}, step {step}: {ours:.4f}, {ratios[-1]:.2f} of the published")
     print(f"Geometric mean: {np.exp(np.log(ratios).mean()):.3f} of the published")
 
 

@@ -37,5 +37,5 @@ tasks:
   forward: {condition: [u], qoi: [u_next], same_mean: {u_next: u}, demos_from: either}
 
 simulate: {operators: 12000, pairs: 7}
-train: {network: ring, questions: 2}
+train: {network: ring, questions: 2, learning_rate: 3e-3}
 report: {operators: 200}      # each sample is a pass of the whole network

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 from jaxtyping import Bool, Float, Float64, Int
 from torch import Tensor
+from torch.nn.functional import pad
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,12 @@ class Readings:
         used, design = self.design[index].unique(return_inverse=True)
         points = self.points if len(self.points) == 1 else self.points[used]
         return Readings(self.values[index], design, points, self.seen[used], self.rounding[used])
+
+    def hiding(self, questions: Bool[Tensor, "prompt question"]) -> "Readings":
+        """With one more design, which sees nothing, for those of the last pairs."""
+        design = self.design.masked_fill(pad(questions, (self.design.shape[1] - questions.shape[1], 0)), len(self.seen))
+        points = torch.cat([self.points.expand(len(self.seen), *self.points.shape[1:]), self.points[:1]])
+        return Readings(self.values, design, points, pad(self.seen, (0, 0, 0, 1)), pad(self.rounding, (0, 1)))
 
 
 @dataclass(frozen=True)

@@ -174,6 +174,10 @@ class Codec(nn.Module):
         """The likeliest whole function, given only its own readings."""
         return self.mean + coefficients @ self.basis.T
 
+    def project(self, functions: Float64[Tensor, "*pairs grid"]) -> Float64[Tensor, "*pairs rank"]:
+        """The coefficients of whole functions."""
+        return (functions - self.mean) @ (self.basis / self.basis.square().sum(dim=0))
+
     def decode(self, features: Float[Tensor, "*pairs patch feature"]) -> Float[Tensor, "*pairs grid"]:
         """A change to a function, in the user's units."""
         return features.flatten(-2) @ self.from_features

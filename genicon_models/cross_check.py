@@ -6,7 +6,6 @@ from dataclasses import replace
 import torch
 from jaxtyping import Bool, Float64, Int
 from torch import Tensor
-from torch.nn.functional import pad
 
 from genicon_models.batch import Batch, Readings
 from genicon_models.codec import Codec
@@ -82,7 +81,7 @@ def _misfits(
     for rows, pairs in zip(owners.split(size), chosen.flatten(0, 1).split(size), strict=True):
         readings = {name: each.taken(rows, pairs) for name, each in batch.readings.items()}
         trial = Batch(readings, batch.task[rows, 0].expand(-1, pairs.shape[1] - demos), demos)
-        hidden = {name: _hidden(each, _is_asked(model, trial, name)) for name, each in readings.items()}
+        hidden = {name: each.hiding(_is_asked(model, trial, name)) for name, each in readings.items()}
         generated = model.generate(model.read(replace(trial, readings=hidden)), noise.expand(*trial.task.shape, -1, -1))
         each = [
             _misfit(model.codecs[name], readings[name], answer) * _is_asked(model, trial, name)
@@ -90,18 +89,6 @@ def _misfits(
         ]
         found.append(torch.stack(each).amax(dim=0))
     return torch.cat(found, dim=1).unflatten(1, chosen.shape[:2])
-
-
-def _hidden(readings: Readings, questions: Bool[Tensor, "prompt question"]) -> Readings:
-    """With one more design, which sees nothing."""
-    hide = pad(questions, (readings.design.shape[1] - questions.shape[1], 0))
-    return Readings(
-        readings.values,
-        readings.design.masked_fill(hide, len(readings.seen)),
-        torch.cat([readings.points, readings.points[:1]]),
-        pad(readings.seen, (0, 0, 0, 1)),
-        pad(readings.rounding, (0, 1)),
-    )
 
 
 def _misfit(codec: Codec, readings: Readings, answer: Generated) -> Float64[Tensor, "4 prompt question"]:

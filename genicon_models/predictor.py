@@ -193,6 +193,8 @@ class Predictor:
         question, solutions = asked.question, {}
         for index, name in enumerate((task := self.spec.tasks[question.task]).variables):
             codec, is_qoi = self.model.codecs[name], name in task.qoi
+            # The factor is measured on first steps, which is no ground for narrowing later ones.
+            factor = max(self.model.calibration.widening_of(question.task, name, demos), float(key[1] > 0))
             solutions[name] = Solution(
                 variable=codec.variable,
                 nodes=codec.nodes,
@@ -200,7 +202,7 @@ class Predictor:
                 scatter=step.scatters[name][place] if is_qoi and name in step.scatters and not noise_free else None,
                 noise_key=(key[0], *asked.key, 1 + index + key[1] * len(task.variables)),
                 measured=None if noise_free and codec.variable.noisy else question.given.get(name),
-            ).widened(self.model.calibration.widening_of(question.task, name, demos))
+            ).widened(factor)
         return solutions
 
 

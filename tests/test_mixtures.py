@@ -78,9 +78,9 @@ def test_every_batch_has_every_member_and_the_demos_alone_choose_the_expert(stor
     model, episodes = episodes_of(job := make_job(stores, **SMALL))
     assert job.plan.lanes == 9
     batches = [episodes.at(step, range(9)).batch for step in range(20)]
-    chosen = [model.router(list(model.encode(each).values()), each.demos) for each in batches if each.demos > 2]
+    chosen = [model.router(list(model.encode(each).values()), each.demos)[:, 0] for each in batches if each.demos > 2]
     assert (torch.stack(chosen).view(-1, 3, 3, 3) == torch.arange(3)[:, None]).float().mean() > 0.97
-    assert (model.router(list(model.encode(batches[0]).values()), 0) == 3).all()
+    assert (model.router(list(model.encode(batches[0]).values()), 0)[:, 0] == 3).all()
 
 
 def log_density(apart, root):
@@ -110,7 +110,7 @@ def test_the_routers_evidence_is_the_gaussian_likelihood_of_the_readings(stores,
     for start in np.quantile(exact[:, :-1].max(axis=1) - exact[:, -1], [0.1, 0.3, 0.7, 0.9]):
         monkeypatch.setattr(routing, "HEAD_START", float(start))
         expected = (exact + start * (np.arange(4) == 3)).argmax(axis=1)
-        assert model.router(list(model.encode(batch).values()), 1).tolist() == expected.tolist()
+        assert model.router(list(model.encode(batch).values()), 1)[:, 0].tolist() == expected.tolist()
 
 
 def test_idle_experts_get_a_gradient_too(stores):
@@ -182,3 +182,12 @@ def test_one_family_cannot_recalibrate_a_whole_mixture(stores, tmp_path, capsys)
     arguments = ["pretrained:multi_operator", "--data", stores[1].location, "--home", str(tmp_path)]
     assert calibrate.COMMAND.main(arguments) == 2
     assert "needs all" in capsys.readouterr().err
+
+
+def test_a_wrong_first_choice_is_overruled_by_trying_the_experts(monkeypatch):
+    model = load("pretrained:multi_operator")
+    members = members_of(load_experiment("multi_operator", {"simulate": {"operators": 8, "pairs": 6, "seed": 12}}))
+    assert [member.name for member in members[2:5:2]] == ["bilinear_ode_forward", "linear_ode_forward"]
+    wrong = torch.tensor([4, 0, 2, 14])
+    monkeypatch.setattr(model.model.router, "forward", lambda found, demos: wrong.expand(len(found[0].design), -1))
+    assert figures_of(model, prompts_of(members[2], {}), demos=4)[0] < 0.02

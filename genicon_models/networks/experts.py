@@ -21,6 +21,8 @@ from genicon_models.spec import ModelSpec
 
 # A variable that varies less than this share of what it does over all kinds has no basis of its own.
 CONSTANT = 1e-3
+# In prediction the likeliest few are tried on the demos. The first stays unless another has under a third of its error.
+TRIED, FEWEST_DEMOS_TO_TRY, FIRST_CHOICE_BONUS = 4, 2, 2.2
 
 
 @dataclass(frozen=True)
@@ -60,12 +62,41 @@ class ExpertsModel(OperatorModel[list[Routed]]):
     def summarise(
         self, batch: Batch, encodings: dict[str, Encoding], bfloat16: bool, earlier: Context[list[Routed]] | None = None
     ) -> list[Routed]:
-        chosen, routed = self.router(list(encodings.values()), batch.demos), []
+        ranked = self.router(list(encodings.values()), batch.demos)
+        if torch.is_grad_enabled() or batch.demos < FEWEST_DEMOS_TO_TRY:
+            return self._route(batch, ranked[:, 0])
+        # A Gaussian now and then mistakes one equation for another, which trying the experts on the demos shows.
+        misfits = self._misfits(batch, encodings, ranked[:, :TRIED])
+        misfits[:, 0] -= FIRST_CHOICE_BONUS
+        return self._route(batch, ranked.gather(1, misfits.argmin(dim=1, keepdim=True))[:, 0])
+
+    def _route(self, batch: Batch, chosen: Int[Tensor, " prompt"]) -> list[Routed]:
+        routed = []
         for index in chosen.unique().tolist():
             expert, prompts = self.experts[index], (chosen == index).nonzero()[:, 0]
             readings = {name: each.taken(prompts) for name, each in batch.readings.items()}
             routed.append(Routed(expert, prompts, expert.read(Batch(readings, batch.task[prompts], batch.demos))))
         return routed
+
+    def _misfits(
+        self, batch: Batch, encodings: dict[str, Encoding], tried: Int[Tensor, "prompt tried"]
+    ) -> Float64[Tensor, "prompt tried"]:
+        """The mean logarithm of the squared error at the demos' readings, when each is asked as a question too."""
+        owners = torch.arange(len(tried), device=tried.device).repeat_interleave(tried.shape[1])
+        twice = torch.arange(demos := batch.demos, device=tried.device).repeat(2)
+        task = batch.task[owners, :1].expand(-1, demos)
+        readings = {
+            name: each.taken(owners[:, None], twice).hiding(torch.full_like(task, name in self.spec.predicted).bool())
+            for name, each in batch.readings.items()
+        }
+        routed, misfits = self._route(Batch(readings, task, demos), tried.flatten()), []
+        for name in self.spec.predicted:
+            codec, encoding = self.codecs[name], encodings[name]
+            answers = [each.expert.codecs[name].complete(each.context.summary.answers[name].mean) for each in routed]
+            apart = codec.project(_in_order(routed, answers)) - encoding.coefficients[owners, :demos]
+            factors = encoding.factor[encoding.design[owners, :demos]]
+            misfits.append((apart[..., None] * factors).sum(dim=-2).square().sum(dim=-1).log1p().mean(dim=1))
+        return torch.stack(misfits).mean(dim=0).nan_to_num(torch.inf).view(tried.shape)
 
     def draw(
         self, context: Context[list[Routed]], noise: Float[Tensor, "prompt question sample noise"], bfloat16: bool
@@ -82,13 +113,13 @@ class ExpertsModel(OperatorModel[list[Routed]]):
         drawn = {}
         for name in self.spec.predicted:
             baseline, change, sizes = (
-                _in_order(context, [vars(part[name])[key] for part in parts]) for key in vars(parts[0][name])
+                _in_order(context.summary, [vars(part[name])[key] for part in parts]) for key in vars(parts[0][name])
             )
             drawn[name] = Drawn(baseline, change + idle, sizes)
         return drawn
 
     def unit_of_error(self, context: Context[list[Routed]], name: str) -> Float64[Tensor, "..."]:
-        return _in_order(context, [each.expert.unit_of_error(each.context, name) for each in context.summary])
+        return _in_order(context.summary, [each.expert.unit_of_error(each.context, name) for each in context.summary])
 
     def scored_stride(self, name: str) -> int:
         return self.experts[-1].scored_stride(name)
@@ -107,6 +138,6 @@ class ExpertsModel(OperatorModel[list[Routed]]):
         return [group for expert in self.experts for group in expert.parameter_groups()]
 
 
-def _in_order(context: Context[list[Routed]], parts: list[Tensor]) -> Tensor:
+def _in_order(routed: list[Routed], parts: list[Tensor]) -> Tensor:
     """From each expert's prompts back to the batch's."""
-    return torch.cat(parts)[torch.cat([each.prompts for each in context.summary]).argsort()]
+    return torch.cat(parts)[torch.cat([each.prompts for each in routed]).argsort()]

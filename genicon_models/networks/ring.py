@@ -19,11 +19,15 @@ from genicon_models.networks.ring_reader import USUAL_DISTANCE, Operator, RingRe
 from genicon_models.spec import PAIR_NOISE, PATCH_NOISE, RING_CHANNELS, ModelSpec
 
 ROUNDS = 5
+# In prediction the middle ones are taken twice, which brings the fastest waves home.
+LONGER_READING = (0, 1, 1, 2, 2, 3, 3, 4)
 # The condition's doubt, how much of the answer is given and what it is, and noise.
 EXTRAS = 3 + PATCH_NOISE
 # Of the earlier rounds' distances from the last one's, against the score.
 GUIDANCE = 0.02
 SLOPE_WEIGHT = 1.5
+# The logarithm of a prior's size, over its first.
+WIDE_PRIOR = 1.0
 
 
 @dataclass(frozen=True)
@@ -114,7 +118,7 @@ class RingModel(OperatorModel[Posed]):
     ) -> list[Operator]:
         prompts, demos, _ = first.shape
         rounds, predicted = [self.reader.unread(prompts)], first
-        for turn in range(ROUNDS):
+        for turn in range(ROUNDS) if torch.is_grad_enabled() else LONGER_READING:
             if turn and demos:
                 with torch.no_grad():
                     numbers, code = (part.repeat_interleave(demos, 0) for part in (rounds[-1].numbers, rounds[-1].code))
@@ -186,7 +190,9 @@ class RingModel(OperatorModel[Posed]):
         weights = last.shown / (1 + last.shown.sum(dim=-1, keepdim=True)) / context.summary.vagueness[:, 0]
         basis = self.reader.basis.detach()
         gaps = torch.stack([(each.numbers - last.numbers.detach()) @ basis.T for each in earlier])
-        return GUIDANCE * (gaps.abs().log1p() * weights).sum(dim=-1).mean()
+        # Samples that go round the ring by chance give no gradient to narrow them, so the prior could widen for ever.
+        too_wide = (torch.stack([each.log_scales for each in context.summary.rounds]) - WIDE_PRIOR).relu()
+        return GUIDANCE * ((gaps.abs().log1p() * weights).sum(dim=-1).mean() + too_wide.square().mean())
 
     @property
     def slope_weight(self) -> float:

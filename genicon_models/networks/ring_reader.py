@@ -25,6 +25,7 @@ class Operator:
     code: Float[Tensor, "prompt width"]
     # How much the demos show of each channel.
     shown: Float[Tensor, "prompt channel"]
+    log_scales: Float[Tensor, "prompt number"]  # of the prior
 
 
 class RingReader(nn.Module):
@@ -59,7 +60,7 @@ class RingReader(nn.Module):
 
     def unread(self, prompts: int) -> Operator:
         zeros = self.basis.new_zeros(prompts, len(self.basis))
-        return Operator(zeros, torch.ones_like(zeros).diag_embed(), zeros.new_zeros(prompts, 0), zeros)
+        return Operator(zeros, torch.ones_like(zeros).diag_embed(), zeros.new_zeros(prompts, 0), zeros, zeros)
 
     def forward(
         self,
@@ -107,7 +108,8 @@ class RingReader(nn.Module):
         numbers = known.numbers.detach()
         # How rough the distances were found to be says how rough they may be.
         found = (numbers.square() + known.root.detach().square().sum(dim=1) + 1e-6).log() / 4
-        scales = (2 * self.scales(torch.cat([found, code], dim=-1))).clamp(-8, 4).exp().double()
+        log_scales = 2 * self.scales(torch.cat([found, code], dim=-1))
+        scales = log_scales.clamp(-8, 4).exp().double()
         basis = self.basis.double()
         precision = basis.T @ gram.double() @ basis
         evidence = pull.double() @ basis + (precision @ numbers.double()[..., None])[..., 0]
@@ -117,4 +119,4 @@ class RingReader(nn.Module):
         floor = 1 + 1e-7 * scaled.detach().diagonal(dim1=1, dim2=2)
         factor = torch.linalg.cholesky_ex(scaled + floor.diag_embed()).L
         root = torch.linalg.solve_triangular(factor, identity, upper=False) * scales[:, None]
-        return Operator((root.mT @ (root @ evidence[..., None]))[..., 0].float(), root.float(), code, shown)
+        return Operator((root.mT @ (root @ evidence[..., None]))[..., 0].float(), root.float(), code, shown, log_scales)

@@ -27,19 +27,16 @@ class Router(nn.Module):
 
     def fit(self, codecs: Mapping[str, Codec], samples: Sequence[Mapping[str, Float64[Tensor, "_ _"]]]) -> None:
         for mean, root, sample in zip(self.means, self.roots, samples, strict=True):
-            pairs = torch.cat(
-                [
-                    (sample[name] - each.mean) @ (each.basis / each.basis.square().sum(0))
-                    for name, each in codecs.items()
-                ],
-                dim=1,
-            )
+            pairs = torch.cat([codec.project(sample[name]) for name, codec in codecs.items()], dim=1)
             mean.copy_(pairs.mean(dim=0))
             root.copy_(torch.linalg.cholesky(pairs.T.cov() + FLOOR**2 * torch.eye(len(mean))))
 
     @torch.no_grad()
-    def forward(self, encodings: Sequence[Encoding], demos: int) -> Int[Tensor, " prompt"]:
-        """Exact for any gaps: an encoding holds its readings' likelihood, times a standard normal prior."""
+    def forward(self, encodings: Sequence[Encoding], demos: int) -> Int[Tensor, "prompt expert"]:
+        """The experts, likeliest first.
+
+        Exact for any gaps: an encoding holds its readings' likelihood, times a standard normal prior.
+        """
         prompts, identity = len(encodings[0].design), torch.eye(self.means.shape[1]).to(self.means)
         designs = torch.stack([each.design[:, :demos].flatten() for each in encodings], dim=1)
         found = torch.cat([each.coefficients[:, :demos].flatten(0, 1) for each in encodings], dim=1)
@@ -56,4 +53,4 @@ class Router(nn.Module):
             evidence[rows] = ((explained - (apart * (pull + found[rows])).sum(dim=-1)) / 2 - volume).T
         total = evidence.view(prompts, demos, len(self.means)).sum(dim=1).nan_to_num(-torch.inf)
         total[:, -1] += HEAD_START
-        return total.argmax(dim=1)
+        return total.argsort(dim=1, descending=True, stable=True)

@@ -21,6 +21,7 @@ class Recipe:
     steps: int
     task: str | None = None
     changes: Mapping[str, Any] = field(default_factory=dict)
+    calibrated: bool = False  # whether its bands are then set on validation operators
 
     @property
     def experiment(self) -> Experiment:
@@ -51,7 +52,9 @@ RECIPES = {
     "poisson_two_peaks": Recipe("poisson_two_peaks", 4000),
     "thermal": Recipe("thermal", 14_000),
     "pharmacokinetics": Recipe("pharmacokinetics", 10_000),
-    "conservation_laws": Recipe("conservation_laws", 12_000, changes={"simulate": {"operators": 16_000, "pairs": 8}}),
-    "conservation_any_flux": Recipe("conservation_any_flux", 5000),
+    "conservation_laws": Recipe(
+        "conservation_laws", 12_000, changes={"simulate": {"operators": 16_000, "pairs": 8}}, calibrated=True
+    ),
+    "conservation_any_flux": Recipe("conservation_any_flux", 4000),
     "multi_operator": Recipe("multi_operator", 3500),
 }

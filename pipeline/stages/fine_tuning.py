@@ -47,7 +47,7 @@ def adapted(model: OperatorModel, components: Mapping[str, Components]) -> Opera
     model.calibration = Calibration()
     for name, codec in model.codecs.items():
         centred = components[name].sample - codec.mean
-        coefficients = centred @ (codec.basis / codec.basis.square().sum(dim=0))
+        coefficients = codec.project(components[name].sample)
         codec.largest.copy_(torch.maximum(codec.largest, (coefficients @ codec.to_features).abs().max()))
         codec.most_jagged.copy_(torch.maximum(codec.most_jagged, jaggedness(components[name].sample).max()))
         outside = (centred - coefficients @ codec.basis.T).square().mean().sqrt()

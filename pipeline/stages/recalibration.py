@@ -29,13 +29,15 @@ from pipeline.store.views import Views
 from pipeline.tables.summary import group_size, predict
 
 
-def recalibrate(found: FoundModel, data: Sequence[str], operators: int, name: str | None, home: Home) -> Registered:
+def recalibrate(
+    found: FoundModel, data: Sequence[str], operators: int, name: str | None, home: Home, samples: int = DEFAULT_SAMPLES
+) -> Registered:
     model, card, stores = found.predictor.model, found.predictor.card, open_for(found, data)
     if stores[0].member and len(stores) < len(members_of(stores[0].posed)):
         raise InputError("One calibration serves all of a mixture's members, so it needs all. Leave --data out.")
     name, client = name or card.get("name", "model"), open_client(home)
     model.calibration = replace(model.calibration, widening={})
-    widening = {task: find_widening(found.predictor, stores, task, operators) for task in model.spec.tasks}
+    widening = {task: find_widening(found.predictor, stores, task, operators, samples) for task in model.spec.tasks}
     model.calibration = Calibration(model.calibration.limits, widening)
     # The limits are found on training batches, which lie on the model's own grid.
     if all(
@@ -65,10 +67,12 @@ def recalibrate(found: FoundModel, data: Sequence[str], operators: int, name: st
     return registered
 
 
-def find_widening(predictor: Predictor, stores: Sequence[Store], task: str, operators: int) -> dict[str, list[float]]:
+def find_widening(
+    predictor: Predictor, stores: Sequence[Store], task: str, operators: int, samples: int = DEFAULT_SAMPLES
+) -> dict[str, list[float]]:
     """For each QoI, a factor for each number of demos."""
     held_out = HeldOut(stores, predictor.spec, task, "validation", 0, sweep=False)
-    selections = list(held_out.selections(operators, group_size(DEFAULT_SAMPLES, sum(held_out.lengths.values()))))
+    selections = list(held_out.selections(operators, group_size(samples, sum(held_out.lengths.values()))))
     if (count := sum(map(len, selections))) < FEWEST_OPERATORS:
         raise InputError(
             f"Calibration needs {FEWEST_OPERATORS} validation operators, which are one in 20 of a store's, and has "
@@ -79,9 +83,7 @@ def find_widening(predictor: Predictor, stores: Sequence[Store], task: str, oper
         for done, selection in enumerate(selections, start=1):
             for demos in range(held_out.demos + 1):
                 group = [replace(posed, demos=posed.demos[:demos]) for posed in held_out.pose(selection)]
-                for posed, prediction in zip(
-                    group, predict(predictor, group, DEFAULT_SAMPLES, 0, check=False), strict=True
-                ):
+                for posed, prediction in zip(group, predict(predictor, group, samples, 0, check=False), strict=True):
                     for name, truth in (posed.truth or {}).items():
                         if len(own := needed_factors(prediction[name], truth, predictor.spec.variables[name])):
                             needed[name, demos].append(own)
