@@ -80,9 +80,7 @@ class Predictor:
     def plan_rollout(self, steps: int, samples: int) -> Rollout:
         return Rollout.of(self.spec, self.card.get("config", {}), steps, self.sample_count(samples))
 
-    def _prompt(
-        self, demos: Sequence[Mapping[str, Any]], question: Mapping[str, Any], at: Any, task: str | None
-    ) -> Prompt:
+    def _prompt(self, demos: Any, question: Any, at: Any, task: str | None) -> Prompt:
         if not all(isinstance(pair, Mapping) for pair in [*demos, question]):
             raise InputError("Give the demos as a list of dicts, even if there is one, and the question as a dict.")
         given = as_pair(self.spec, question)
