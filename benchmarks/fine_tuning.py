@@ -31,9 +31,11 @@ from pipeline.stages.simulation import simulate
 from pipeline.store.reading import Store
 from pipeline.store.views import Views
 from pipeline.tables.summary import predict
+from pipeline.training.crew import Workers
 from pipeline.training.job import Job
 from pipeline.training.loop import Rank
-from pipeline.training.plan import Workers, make_plan, survey
+from pipeline.training.plan import make_plan
+from pipeline.training.survey import survey
 
 BASE = "pretrained:thermal"
 NEW: dict[str, Any] = {

@@ -1,5 +1,6 @@
 """Prompts as tensors. Training and prediction both reach the model through these."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -23,9 +24,6 @@ class Readings:
     seen: Bool[Tensor, "design point"]
     rounding: Float64[Tensor, " design"]
 
-    def to(self, device: torch.device) -> "Readings":
-        return Readings(*(tensor.to(device, non_blocking=True) for tensor in vars(self).values()))
-
     def taken(self, *index: Tensor) -> "Readings":
         """Some prompts, or some pairs of each, with only the designs that they use."""
         used, design = self.design[index].unique(return_inverse=True)
@@ -47,6 +45,10 @@ class Batch:
     task: Int[Tensor, "prompt question"]
     demos: int
 
-    def to(self, device: torch.device) -> "Batch":
-        readings = {name: variable.to(device) for name, variable in self.readings.items()}
-        return Batch(readings, self.task.to(device, non_blocking=True), self.demos)
+    # In training, the variables whose data have gaps of their own.
+    gapped: frozenset[str] = frozenset()
+
+    def map(self, change: Callable[[Tensor], Tensor]) -> "Batch":
+        """With every tensor changed, such as moved to a device."""
+        readings = {name: Readings(*map(change, vars(each).values())) for name, each in self.readings.items()}
+        return Batch(readings, change(self.task), self.demos, self.gapped)

@@ -5,7 +5,7 @@ Conditioning it on the readings is one ridge solve, which absorbs uneven, missin
 The network sees the result, and how uncertain each feature still is.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from jaxtyping import Float, Float64, Int
@@ -15,6 +15,7 @@ from genicon_models.batch import Readings
 from genicon_models.components import Components
 from genicon_models.interpolation import stencil
 from genicon_models.patches import windows
+from genicon_models.products import inverse_of_lower, times_own
 from genicon_models.spec import Architecture, Variable
 
 # Shares of the leading component's size, in a whole function and in a tile.
@@ -41,8 +42,13 @@ class Encoding:
     # The uncertainty left in the function's mean, as a share of what it was before any reading.
     mean_doubt: Float[Tensor, "prompt pair"]
     design: Int[Tensor, "prompt pair"]
-    # Cholesky factors of the coefficients' precision.
+    # Cholesky factors of the coefficients' precision, and their inverses.
     factor: Float64[Tensor, "design rank rank"]
+    root: Float64[Tensor, "design rank rank"]
+
+    def of_pairs(self, *index: Tensor | slice) -> "Encoding":
+        by_pair = {key: value[index] for key, value in vars(self).items() if key not in ("factor", "root")}
+        return replace(self, **by_pair)
 
 
 class Codec(nn.Module):
@@ -124,23 +130,25 @@ class Codec(nn.Module):
         precision = weighted.mT @ basis.squeeze(0) + torch.eye(basis.shape[-1], device=basis.device)
         factor = torch.linalg.cholesky_ex(precision).L
         asked = torch.cat([self.to_features, self.basis.mean(dim=0)[:, None]], dim=1)
-        remaining = torch.linalg.solve_triangular(factor, asked, upper=False).square().sum(dim=1)
+        remaining = ((root := inverse_of_lower(factor)) @ asked).square().sum(dim=1)
         remaining = (remaining / asked.square().sum(dim=0).clamp_min(1e-30)).float()
         by_patch, design = (self.patches, self.width), readings.design
         # The root spreads out the small values, which tell "known" from "nearly known".
         doubt, mean_doubt = (remaining[:, :-1] ** 0.25).unflatten(-1, by_patch)[design], remaining[:, -1].sqrt()[design]
 
         residuals = readings.values - (mean[0] if len(mean) == 1 else mean[design])
-        solved = _solve_by_design(residuals.flatten(0, 1), design.flatten(), weighted, factor)
-        evidence, coefficients = (part.unflatten(0, design.shape) for part in solved)
+        whitened = times_own(residuals.flatten(0, 1)[:, None], design.flatten(), weighted, root.mT)
+        coefficients = times_own(whitened, design.flatten(), root).view(*design.shape, root.shape[-1])
         if self.variable.noisy:
             # Chi-squared, with as many degrees of freedom as readings if they are as noisy as usual.
-            surprise = (residuals.square() * weights[design]).sum(dim=-1) - (evidence * coefficients).sum(dim=-1)
+            surprise = (residuals.square() * weights[design]).sum(dim=-1) - whitened.square().sum(dim=-1).view_as(
+                design
+            )
             count = readings.seen.sum(dim=-1)[design].double()
             signs = torch.stack([((surprise.relu() + 1) / (count + 1)).log(), count.log1p() / 4], dim=-1).float()
             doubt = torch.cat([doubt, signs[:, :, None].expand(-1, -1, self.patches, -1)], dim=-1)
         features = (coefficients @ self.to_features).float().unflatten(-1, by_patch)
-        return Encoding(coefficients, features, doubt, mean_doubt, design, factor)
+        return Encoding(coefficients, features, doubt, mean_doubt, design, factor, root)
 
     def unseen(self) -> Float[Tensor, " input"]:
         """The features and the doubt of a variable with no readings."""
@@ -150,9 +158,14 @@ class Codec(nn.Module):
         self, encoding: Encoding, first: int
     ) -> tuple[Float[Tensor, " grid"], Float[Tensor, "prompt pair grid"]]:
         """At each point, in squared spreads: before any reading, and after those of each pair from `first` on."""
-        used, design = encoding.design[:, first:].unique(return_inverse=True)
+        root, design = encoding.root, encoding.design[:, first:]
+        if len(root) > design.numel():
+            root, design = root[design.flatten()], torch.arange(design.numel(), device=root.device).view_as(design)
+        elif root.is_cpu:
+            used, design = design.unique(return_inverse=True)
+            root = root[used]
         basis = self.basis.T / self.spread
-        after = torch.linalg.solve_triangular(encoding.factor[used], basis, upper=False).square().sum(dim=1)
+        after = (root @ basis).square().sum(dim=1)
         return basis.square().sum(dim=0).float(), after.float()[design]
 
     def _at_readings(
@@ -181,25 +194,3 @@ class Codec(nn.Module):
     def decode(self, features: Float[Tensor, "*pairs patch feature"]) -> Float[Tensor, "*pairs grid"]:
         """A change to a function, in the user's units."""
         return features.flatten(-2) @ self.from_features
-
-
-def _solve_by_design(
-    residuals: Float64[Tensor, "pair point"],
-    design: Int[Tensor, " pair"],
-    weighted: Float64[Tensor, "design point rank"],
-    factor: Float64[Tensor, "design rank rank"],
-) -> tuple[Float64[Tensor, "pair rank"], Float64[Tensor, "pair rank"]]:
-    """The right-hand side of each pair's ridge solve, and its solution.
-
-    Pairs with a design to themselves are solved in one batch, and each shared design in one product.
-    """
-    evidence, coefficients = (residuals.new_empty(len(design), factor.shape[-1]) for _ in range(2))
-    counts = design.bincount()
-    alone = counts[design] == 1
-    groups = [(alone.nonzero(), design[alone])]
-    shared = design.masked_fill(alone, len(counts)).argsort(stable=True)[: int((~alone).sum())]
-    groups += [(rows[None], design[rows[:1]]) for rows in shared.split(counts[counts > 1].tolist() or [0]) if len(rows)]
-    for rows, designs in groups:
-        evidence[rows] = found = residuals[rows] @ weighted[designs]
-        coefficients[rows] = torch.cholesky_solve(found.mT, factor[designs]).mT
-    return evidence, coefficients

@@ -1,8 +1,8 @@
 """The answer to one question."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 from jaxtyping import Bool, Float64
@@ -17,6 +17,22 @@ from genicon_models.spec import Points, Task
 LEAST_REACH = 0.5
 
 
+class Deferred:
+    """A text that is worked out when it is first read."""
+
+    def __init__(self, find: Callable[[], str]) -> None:
+        self.find = cache(find)
+
+    def __str__(self) -> str:
+        return self.find()
+
+    def __repr__(self) -> str:
+        return repr(self.find())
+
+    def __reduce__(self) -> tuple[type, tuple[str]]:
+        return str, (self.find(),)
+
+
 @dataclass(frozen=True)
 class Prediction:
     """Samples of the next measurement, in the user's units.
@@ -27,7 +43,7 @@ class Prediction:
 
     samples: Float64[np.ndarray, "sample cell"]
     at: dict[str, Points]
-    reason: str = ""
+    doubt: str | Deferred = ""
     # The same samples before the noise of each point was added; None where there is no such noise.
     noise_free: Float64[np.ndarray, "sample cell"] | None = None
     # What this was cut from. The mode is that of all variables together.
@@ -46,6 +62,10 @@ class Prediction:
     def points(self) -> dict[str, Float64[np.ndarray, "..."]]:
         """Where each variable is predicted: a flat array for one coordinate, and rows for two."""
         return {name: points[:, 0] if points.shape[1] == 1 else points for name, points in self.at.items()}
+
+    @property
+    def reason(self) -> str:
+        return str(self.doubt)
 
     @property
     def trusted(self) -> bool:

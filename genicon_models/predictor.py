@@ -1,6 +1,7 @@
 """The one prediction path, behind the Python API, the batch job and the MLflow model."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
@@ -15,7 +16,7 @@ from genicon_models.errors import InputError
 from genicon_models.limits import MAX_SAMPLES
 from genicon_models.model import Context, Generated, OperatorModel
 from genicon_models.noise import question_noise
-from genicon_models.prediction import Prediction
+from genicon_models.prediction import Deferred, Prediction
 from genicon_models.prompts import Prompt, Question, as_pair, as_points, check_demo, choose_task
 from genicon_models.rollouts import Rollout, next_step
 from genicon_models.solution import Solution
@@ -35,9 +36,24 @@ class Step:
     conditions: dict[str, Float64[np.ndarray, "prompt question #sample _"]]
 
 
+@contextmanager
+def _predicting() -> Iterator[None]:
+    """With all of float32's digits, even in a program that has allowed TF32 or bfloat16 for its own work."""
+    allowed = {each: each.fp32_precision for each in (torch.backends.cuda.matmul, torch.backends.mkldnn.matmul)}
+    lowered = {each: precision for each, precision in allowed.items() if precision in ("tf32", "bf16")}
+    with torch.inference_mode(), torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
+        for each in lowered:
+            each.fp32_precision = "ieee"
+        try:
+            yield
+        finally:
+            for each, precision in lowered.items():
+                each.fp32_precision = precision
+
+
 class Predictor:
     def __init__(self, model: OperatorModel, card: Mapping[str, Any]) -> None:
-        self.model, self.spec, self.card = model, model.spec, card
+        self.model, self.spec, self.card = model.eval(), model.spec, card
 
     @property
     def units(self) -> dict[str, str]:
@@ -59,7 +75,7 @@ class Predictor:
         A demo or a question maps each variable's name to (points, values), or to a number. The answer is the
         next measurement, or with `noise_free` the solution without the noise of each point.
         """
-        return self.answer([self._prompt(demos, question, at, task)], samples, seed, noise_free)[0][0]
+        return self._answer_one(self._prompt(demos, question, at, task), samples, seed, noise_free, None)[0]
 
     def rollout(
         self,
@@ -75,7 +91,24 @@ class Predictor:
     ) -> list[Prediction]:
         """As `sample`, for each of so many steps. Each sample's answer is its next question, under its own operator."""
         prompt, rollout = self._prompt(demos, question, at, task), self.plan_rollout(steps, samples)
-        return self.answer([prompt], samples, seed, noise_free, rollout=rollout)[0][0].steps
+        return self._answer_one(prompt, samples, seed, noise_free, rollout)
+
+    def _answer_one(
+        self, prompt: Prompt, samples: int, seed: int, noise_free: bool, rollout: Rollout | None
+    ) -> list[Prediction]:
+        """Each step. The trust check takes longer than the samples do, so it waits until its result is read."""
+
+        @_predicting()
+        def check() -> str:
+            return reasons_to_doubt(self.model, self._read(next(batches(self.spec, [prompt], samples))))[0][0]
+
+        doubt, ((first,),) = Deferred(check), self.answer([prompt], samples, seed, noise_free, False, rollout)
+        later = [replace(step, doubt=doubt) for step in first.later]
+        return replace(first, doubt=doubt, later=later).steps
+
+    def _read(self, parts: Sequence[Part]) -> Context:
+        device = self.model.device
+        return self.model.read(collate(self.spec, self.model.spreads, parts).map(lambda tensor: tensor.to(device)))
 
     def plan_rollout(self, steps: int, samples: int) -> Rollout:
         return Rollout.of(self.spec, self.card.get("config", {}), steps, self.sample_count(samples))
@@ -123,7 +156,7 @@ class Predictor:
             for index, prompt in enumerate(prompts)
         ]
 
-    @torch.inference_mode()
+    @_predicting()
     def _answer_batch(
         self, parts: Sequence[Part], samples: int, seed: int, noise_free: bool, check: bool, rollout: Rollout | None
     ) -> dict[tuple[int, int], Prediction]:
@@ -134,7 +167,7 @@ class Predictor:
 
         model = self.model
         feeds = rollout.feeds_of(parts[0].asked[0].question.task) if rollout else {}
-        context = model.read(collate(self.spec, model.spreads, parts).to(model.device))
+        context = self._read(parts)
         steps = [self._first_step(context, noise_at(), seed)]
         for number in range(1, rollout.steps if rollout else 1):
             steps.append(self._later_step(context, feeds, steps[-1], noise_at(number)))

@@ -1,7 +1,7 @@
 """Carrying each sample forward as a trajectory of its own, under its own draw of the operator."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
@@ -93,12 +93,12 @@ def next_step(
             blank = noise.new_zeros(prompts, len(owners), codec.variable.size, dtype=torch.float64)
             encodings[name] = _encode(codec, given.get(name, blank), seen=name in given)
         else:
-            encodings[name] = _of_pairs(first.encodings[name], first.batch.demos + owners)
+            encodings[name] = first.encodings[name].of_pairs(slice(None), first.batch.demos + owners)
     for some in torch.arange(len(owners), device=noise.device).split(
         max(1, AT_ONCE * (1 + 63 * noise.is_cuda) // prompts)
     ):
         batch = Batch({}, first.batch.task[:, owners[some]], 0)
-        part = {name: _of_pairs(each, some) for name, each in encodings.items()}
+        part = {name: each.of_pairs(slice(None), some) for name, each in encodings.items()}
         yield Context(batch, part, model.summarise(batch, part, False, first)), noise.flatten(1, 2)[:, some, None]
 
 
@@ -106,7 +106,3 @@ def _encode(codec: Codec, values: Float64[Tensor, "prompt pair grid"], seen: boo
     points = torch.arange(values.shape[-1], device=values.device)[None]
     design = points.new_zeros(values.shape[:2])
     return codec.encode(Readings(values, design, points, torch.full_like(points, seen).bool(), values.new_zeros(1)))
-
-
-def _of_pairs(encoding: Encoding, pairs: Tensor) -> Encoding:
-    return replace(encoding, **{key: value[:, pairs] for key, value in vars(encoding).items() if key != "factor"})

@@ -77,6 +77,7 @@ def reasons_to_doubt(model: OperatorModel, context: Context) -> list[list[str]]:
 def find_limits(model: OperatorModel, batches: Iterable[Batch], operators: int) -> dict[str, dict[str, float]]:
     """From training batches of so many held-out operators, which have every number of demos, gaps and rounding."""
     seen: dict[tuple[str, str, Kind], list[float]] = defaultdict(list)
+    model.eval()
     for batch in batches:
         for key, (kind, _, values) in _signs(model, model.read(_at_coordinates(model, batch))).items():
             for index, task in enumerate(model.spec.tasks):

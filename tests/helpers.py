@@ -1,6 +1,5 @@
 import os
 import sys
-import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -10,15 +9,12 @@ import pytest
 import torch
 import torch.distributed as dist
 
-from benchmarks.gpu import job_of
-from genicon_models.episodes import Episodes
-from genicon_models.folder import unpack_model
+from benchmarks.jobs import job_of
 from genicon_models.predictor import Predictor
 from pipeline.config.experiment import Training
 from pipeline.config.loading import load_experiment
 from pipeline.stages.inputs import Lesson
 from pipeline.store.mixtures import views_of
-from pipeline.store.streaming import ShardStream
 from pipeline.training.loop import Rank
 
 ROOT = Path(__file__).parent.parent
@@ -34,21 +30,12 @@ def reference_file(name):
 
 def make_job(store, **settings):
     """Of one store, or of a mixture's list."""
-    return job_of(store if isinstance(store, list) else [store], Training(**settings), on_gpus=False)
+    return job_of(store if isinstance(store, list) else [store], Training(**settings))
 
 
 def episodes_of(job):
-    model, plan = unpack_model(job.untrained)[0], job.plan
-    stream = ShardStream(job.stores, job.views, lanes=plan.lanes, prompts_per_lane=plan.prompts_per_lane, seed=0)
-    return model, Episodes(
-        spec=model.spec,
-        spreads=model.spreads,
-        source=stream,
-        seed=0,
-        prompts_per_lane=plan.prompts_per_lane,
-        questions=plan.questions,
-        samples=plan.samples,
-    )
+    rank = Rank(job, torch.device("cpu"))
+    return rank.model, rank.team.episodes
 
 
 @contextmanager
@@ -62,16 +49,12 @@ def process_group(folder, rank=0, world=1, backend="gloo"):
 
 
 def train_here(store, save_to=None, **settings):
-    with tempfile.TemporaryDirectory() as folder, process_group(folder):
-        rank = Rank(make_job(store, **settings), torch.device("cpu"))
-        rank.train(lambda tick: None, lambda: None)
-        if save_to:
-            save_to.mkdir(parents=True)
-            for name, content in rank.save().items():
-                (save_to / name).write_bytes(content)
-    # The optimiser packs them into one buffer, and the last bits of a product depend on its alignment.
-    for weights in rank.model.parameters():
-        weights.data = weights.data.clone()
+    rank = Rank(make_job(store, **settings), torch.device("cpu"))
+    rank.train(lambda tick: None, lambda: None)
+    if save_to:
+        save_to.mkdir(parents=True)
+        for name, content in rank.save().items():
+            (save_to / name).write_bytes(content)
     return Predictor(rank.model, {})
 
 

@@ -1,8 +1,8 @@
 import pytest
 import torch
 
-from genicon_models.adversarial import divergence, gradient_penalty
-from genicon_models.step import cosine_decay
+from genicon_models.learning.methods import cosine_decay
+from genicon_models.objectives.kl import divergence, gradient_penalty
 from pipeline.training.loop import Rank
 from tests.helpers import flat, make_job, process_group
 
@@ -43,11 +43,11 @@ def test_any_network_trains_as_table_4_says(rig_store, tmp_path, network):
     job = make_job(rig_store, network=network, objective="kl", steps=3, batch=2, width=32, depth=1, questions=1)
     with process_group(tmp_path):
         rank = Rank(job, torch.device("cpu"))
-        before = [flat(learner.loss.parameters()) for learner in rank.learners]
+        before = [flat(learner.weights) for learner in rank.team.learners]
         rank.train(lambda tick: None, lambda: None)
-    for learner, start, updates, betas in zip(rank.learners, before, (15, 3), ((0, 0.9), (0.5, 0.9)), strict=True):
-        optimiser = learner.optimiser.optim
+    for learner, start, updates, betas in zip(rank.team.learners, before, (15, 3), ((0, 0.9), (0.5, 0.9)), strict=True):
+        optimiser = learner.optimiser
         assert (type(optimiser), optimiser.param_groups[0]["betas"]) == (torch.optim.AdamW, betas)
         assert {int(state["step"]) for state in optimiser.state.values()} == {updates}
-        assert len(optimiser.state) == len(list(learner.loss.parameters()))
-        assert (flat(learner.loss.parameters()) != start).float().mean() > 0.5
+        assert len(optimiser.state) == len(list(learner.weights))
+        assert (flat(learner.weights) != start).float().mean() > 0.5

@@ -9,7 +9,7 @@ from benchmarks.multi_operator import figures_of, prompts_of
 from genicon_models import InputError, load
 from genicon_models.folder import unpack_model
 from genicon_models.networks import routing
-from genicon_models.objectives import Objective
+from genicon_models.objectives.score import Objective
 from genicon_models.predictor import Predictor
 from pipeline import batch_sample, calibrate, simulate
 from pipeline.config.loading import load_experiment

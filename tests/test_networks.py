@@ -3,10 +3,10 @@ import pytest
 import torch
 
 from genicon_models import InputError, load
-from genicon_models.designs import HALF_FINISHED, UNSEEN
 from genicon_models.folder import unpack_model, write_model
+from genicon_models.learning.designs import HALF_FINISHED, UNSEEN
 from genicon_models.networks.critics import untrained_critic
-from genicon_models.objectives import Objective
+from genicon_models.objectives.score import Objective
 from genicon_models.predictor import Predictor
 from genicon_models.prompts import Prompt, Question, as_pair
 from pipeline.config.experiment import Training

@@ -3,9 +3,18 @@ import pytest
 import scoringrules
 import torch
 
-from genicon_models.objectives import crps, energy_score, sample_score, squared_error
+from genicon_models.objectives.score import crps_and_energy, sample_score, squared_error
 from genicon_models.spec import OPERATOR_NOISE
 from tests.helpers import episodes_of, make_job
+
+
+def energy_score(errors):
+    return crps_and_energy(errors)[1]
+
+
+def test_the_score_has_the_right_gradient():
+    errors = torch.randn(2, 3, 4, 5, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+    assert torch.autograd.gradcheck(sample_score, errors.requires_grad_())
 
 
 def test_the_scores_of_one_question_are_the_fair_estimators():
@@ -13,7 +22,7 @@ def test_the_scores_of_one_question_are_the_fair_estimators():
     expected = scoringrules.es_ensemble(np.zeros((5, 7)), errors[:, 0].numpy(), estimator="fair")
     np.testing.assert_allclose(energy_score(errors), expected, rtol=1e-9)
     pointwise = scoringrules.crps_ensemble(np.zeros((5, 7)), errors[:, 0].mT.numpy(), estimator="fair")
-    np.testing.assert_allclose(crps(errors), pointwise.sum(axis=1) / 7**0.5, rtol=1e-9)
+    np.testing.assert_allclose(crps_and_energy(errors)[0], pointwise.sum(axis=1) / 7**0.5, rtol=1e-9)
 
 
 @pytest.mark.parametrize("score", [energy_score, sample_score])

@@ -4,7 +4,7 @@ import torch
 
 from genicon_models import InputError, load
 from genicon_models.networks.ring_layers import RingLayer, _Spectrum
-from genicon_models.objectives import Objective
+from genicon_models.objectives.score import Objective
 from genicon_models.prediction import Prediction
 from pipeline.config.loading import load_experiment
 from pipeline.scoring.shocks import Shocks, near_shocks

@@ -187,7 +187,7 @@ def test_lanes_stream_their_own_shards_and_only_training_operators(tmp_path):
         assert (operators == operators[:, :1]).all()
         assert set(layout.split_of(operators[:, 0])) == {0}
         assert set(operators[:, 0] // 128) == set(range(lane, 6, 2))
-        assert len(stream.held[lane]) <= 2
+        assert stream.held.cache_info().currsize <= 2 * 2
 
 
 @pytest.mark.parametrize(("task", "answer"), [("forward", "u_next"), ("reverse", "u")])

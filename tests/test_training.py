@@ -7,12 +7,13 @@ import torch
 import torch.multiprocessing
 
 from benchmarks.poisson_posterior import compare
+from genicon_models.learning import methods
 from pipeline.runtime.cluster import Capacity
 from pipeline.runtime.errors import StageFailedError
-from pipeline.training import learners, loop
+from pipeline.training import loop
 from pipeline.training.checkpoints import Checkpoints
+from pipeline.training.crew import fit_workers
 from pipeline.training.loop import Rank
-from pipeline.training.plan import fit_workers
 from tests.helpers import flat, make_job, process_group, train_here
 
 CPU = torch.device("cpu")
@@ -28,13 +29,13 @@ METHODS = {
 
 
 def all_weights(rank):
-    return [weights for learner in rank.learners for weights in learner.loss.parameters()]
+    return [weights for learner in rank.team.learners for weights in learner.weights]
 
 
 def train_as_rank(rank, world, jobs, folder):
     torch.set_num_threads(1)
     # So that the few steps after a checkpoint include new eigenbases.
-    learners.COMPACT.options["precondition_frequency"] = 5
+    methods.COMPACT.options["precondition_frequency"] = 5
     loop.TICK_SECONDS, loop.CHECKPOINT_SECONDS = 0, (0, 0)
     budgets = {"first": {"steps": 1}, "timed": {"steps": None, "minutes": 0.01}, "later": {"steps": 6}}
 

@@ -12,6 +12,7 @@ from genicon_models.model import NOISE_SIZES, Context, Drawn, OperatorModel
 from genicon_models.networks.baseline import Baseline
 from genicon_models.networks.head import Head
 from genicon_models.networks.trunk import Known, Trunk
+from genicon_models.products import rows_of
 from genicon_models.spec import OPERATOR_NOISE, ModelSpec
 
 
@@ -53,7 +54,7 @@ class CompactModel(OperatorModel[Questions]):
     ) -> Questions:
         inputs = inputs_of(encodings)
         demos, questions = self.embed(inputs[:, : batch.demos]), self._embed_questions(inputs[:, batch.demos :], batch)
-        tokens = torch.cat([demos, questions + self.asked[batch.task][:, :, None]], dim=1)
+        tokens = torch.cat([demos, questions + rows_of(self.asked, batch.task[:, :, None])], dim=1)
         with torch.autocast(self.device.type, torch.bfloat16, enabled=bfloat16):
             tokens, known = self.trunk(
                 tokens, (earlier.batch if earlier else batch).demos, earlier.summary.known if earlier else ()

@@ -16,6 +16,7 @@ from genicon_models.networks.point_tokens import PointEmbedding, Tokens
 from genicon_models.networks.point_transformers import Stack
 from genicon_models.networks.trunk import GatedMlp, Trunk
 from genicon_models.patches import windows
+from genicon_models.products import rows_of
 
 JUDGING_LAYERS = 3
 # Scores the answers, which are the predicted variables' grids in turn: less their means, over their spreads.
@@ -50,7 +51,7 @@ class CompactCritic(Critic):
 
     def judge(self, batch: Batch, encodings: dict[str, Encoding], known: Bool[Tensor, "prompt question cell"]) -> Judge:
         tokens, demos = self.embed(inputs_of(encodings)), batch.demos
-        tokens = torch.cat([tokens[:, :demos], tokens[:, demos:] + self.asked[batch.task][:, :, None]], dim=1)
+        tokens = torch.cat([tokens[:, :demos], tokens[:, demos:] + rows_of(self.asked, batch.task[:, :, None])], dim=1)
         expected = self.trunk(tokens, demos)[0] + self.embed_gaps((~known[..., self.cells]).float())
 
         def score(answers: Float[Tensor, "prompt question sample cell"]) -> Float[Tensor, "prompt question sample"]:

@@ -47,6 +47,8 @@ def components_by_expert(components: Mapping[str, Components], kinds: int) -> li
 
 
 class ExpertsModel(OperatorModel[list[Routed]]):
+    replayable = takes_bfloat16 = False
+
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__(spec)
         self.experts = [LeastSquaresModel(replace(spec, ranks=ranks, expert_ranks=())) for ranks in spec.expert_ranks]
@@ -63,7 +65,7 @@ class ExpertsModel(OperatorModel[list[Routed]]):
         self, batch: Batch, encodings: dict[str, Encoding], bfloat16: bool, earlier: Context[list[Routed]] | None = None
     ) -> list[Routed]:
         ranked = self.router(list(encodings.values()), batch.demos)
-        if torch.is_grad_enabled() or batch.demos < FEWEST_DEMOS_TO_TRY:
+        if self.training or batch.demos < FEWEST_DEMOS_TO_TRY:
             return self._route(batch, ranked[:, 0])
         # A Gaussian now and then mistakes one equation for another, which trying the experts on the demos shows.
         misfits = self._misfits(batch, encodings, ranked[:, :TRIED])
@@ -75,7 +77,9 @@ class ExpertsModel(OperatorModel[list[Routed]]):
         for index in chosen.unique().tolist():
             expert, prompts = self.experts[index], (chosen == index).nonzero()[:, 0]
             readings = {name: each.taken(prompts) for name, each in batch.readings.items()}
-            routed.append(Routed(expert, prompts, expert.read(Batch(readings, batch.task[prompts], batch.demos))))
+            routed.append(
+                Routed(expert, prompts, expert.read(replace(batch, readings=readings, task=batch.task[prompts])))
+            )
         return routed
 
     def _misfits(
@@ -105,17 +109,12 @@ class ExpertsModel(OperatorModel[list[Routed]]):
             each.expert.draw(each.context, noise[each.prompts, ..., : each.expert.spec.noise_width], bfloat16)
             for each in context.summary
         ]
-        idle: Tensor | float = 0.0
-        if torch.is_grad_enabled():
-            # Data parallelism waits for a gradient of every weight.
-            busy = [each.expert for each in context.summary]
-            idle = sum(0 * weights.sum() for each in self.experts if each not in busy for weights in each.parameters())
         drawn = {}
         for name in self.spec.predicted:
             baseline, change, sizes = (
                 _in_order(context.summary, [vars(part[name])[key] for part in parts]) for key in vars(parts[0][name])
             )
-            drawn[name] = Drawn(baseline, change + idle, sizes)
+            drawn[name] = Drawn(baseline, change, sizes)
         return drawn
 
     def unit_of_error(self, context: Context[list[Routed]], name: str) -> Float64[Tensor, "..."]:

@@ -6,6 +6,8 @@ import torch
 from jaxtyping import Float, Float64
 from torch import Tensor
 
+from genicon_models.products import inverse_of_lower
+
 # The likelihood is a Gaussian's until the squared distance is this far above its mean, and heavy-tailed from there.
 # Otherwise one badly solved question would outweigh a whole batch. Student's would make every spread too narrow.
 OUTLYING = 16
@@ -92,7 +94,7 @@ class Gaussian:
 def _root(precision: Float64[Tensor, "*systems unknown unknown"]) -> Float64[Tensor, "*systems unknown unknown"]:
     """Upper triangular, so that the first row holds all that goes with the first and largest component."""
     factor = torch.linalg.cholesky_ex(precision.flip(-2, -1)).L
-    return torch.linalg.solve_triangular(factor, torch.eye(factor.shape[-1]).to(factor), upper=False).flip(-2, -1)
+    return inverse_of_lower(factor).flip(-2, -1)
 
 
 def _times(

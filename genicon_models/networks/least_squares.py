@@ -47,6 +47,7 @@ class Solved:
 class LeastSquaresModel(OperatorModel[Solved]):
     """Each layer of depth after the first writes the demos' equations anew, knowing the last one's solution."""
 
+    takes_bfloat16 = False
     is_condition: Bool[Tensor, "task value"]
 
     def __init__(self, spec: ModelSpec) -> None:
@@ -179,7 +180,7 @@ class LeastSquaresModel(OperatorModel[Solved]):
             codec, seen = self.codecs[name], ~answers[name].isnan()
             centred, asked = (answers[name] - codec.mean).nan_to_num(), seen.any(dim=-1)
             squares, unit = codec.basis.square().sum(dim=0), self.unit_of_error(context, name)
-            if codec.variable.noisy or not seen[asked].all():
+            if codec.variable.noisy or name in context.batch.gapped:
                 truth, doubt = answer.given(codec.basis, centred, seen / codec.noise.square())
             else:
                 truth, doubt = centred @ (codec.basis / squares), torch.diag(codec.noise.square() / squares)

@@ -77,6 +77,8 @@ class Stack(nn.Module):
 class PointModel(OperatorModel[Tokens]):
     """η comes before the prompt, so each sample takes a pass of the whole network."""
 
+    replayable = False
+
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__(spec)
         architecture, width = spec.architecture, spec.architecture.width

@@ -16,6 +16,7 @@ from genicon_models.model import Context, Drawn, OperatorModel
 from genicon_models.networks.baseline import Baseline
 from genicon_models.networks.ring_layers import FINE, RingLayer
 from genicon_models.networks.ring_reader import USUAL_DISTANCE, Operator, RingReader
+from genicon_models.products import rows_of, times_own
 from genicon_models.spec import PAIR_NOISE, PATCH_NOISE, RING_CHANNELS, ModelSpec
 
 ROUNDS = 5
@@ -37,7 +38,7 @@ class Posed:
     rounds: list[Operator]
     start: Float[Tensor, "prompt question cell"]
     # What takes normals to the doubt that its readings leave in a start, for each design; and each question's design.
-    roots: list[Float[Tensor, "_ cell"]]
+    roots: Float[Tensor, "design cell cell"]
     design: Int[Tensor, "prompt question"]
     extras: Float[Tensor, "3 prompt question cell"]
     baselines: dict[str, Baseline]
@@ -46,6 +47,8 @@ class Posed:
 
 class RingModel(OperatorModel[Posed]):
     """Demos are always read in the direction of the first task."""
+
+    takes_bfloat16, samples_are_dear = False, True
 
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__(spec)
@@ -80,10 +83,10 @@ class RingModel(OperatorModel[Posed]):
         for name in self.names:
             codec, encoding = self.codecs[name], encodings[name]
             values.append(((codec.complete(encoding.coefficients) - unit.mean) / unit.spread).float())
-            root = torch.linalg.solve_triangular(encoding.factor, codec.basis.T / unit.spread, upper=False).float()
+            root = (encoding.root @ (codec.basis.T / unit.spread)).float()
             variances.append(root.square().sum(dim=1)[encoding.design])
-            designs.append(len(roots) + encoding.design[:, demos:])
-            roots += root.unbind()
+            designs.append(sum(map(len, roots)) + encoding.design[:, demos:])
+            roots.append(nn.functional.pad(root, (0, 0, 0, self.cells - root.shape[1])))
         both, doubts = torch.stack(values), torch.stack(variances).sqrt()
         signs = (1 + 100 * doubts).log() / 2
         rounds = (
@@ -103,7 +106,7 @@ class RingModel(OperatorModel[Posed]):
         return Posed(
             rounds,
             start,
-            roots,
+            torch.cat(roots),
             designs[1].where(backward[..., 0], designs[0]),
             torch.stack([sign, known, given]),
             {name: Baseline.where_settled(self.codecs[name], encodings[name], demos) for name in self.spec.predicted},
@@ -118,7 +121,7 @@ class RingModel(OperatorModel[Posed]):
     ) -> list[Operator]:
         prompts, demos, _ = first.shape
         rounds, predicted = [self.reader.unread(prompts)], first
-        for turn in range(ROUNDS) if torch.is_grad_enabled() else LONGER_READING:
+        for turn in range(ROUNDS) if self.training else LONGER_READING:
             if turn and demos:
                 with torch.no_grad():
                     numbers, code = (part.repeat_interleave(demos, 0) for part in (rounds[-1].numbers, rounds[-1].code))
@@ -137,8 +140,8 @@ class RingModel(OperatorModel[Posed]):
         extras: Float[Tensor, "extra function cell"],
     ) -> Float[Tensor, "function cell"]:
         distances = numbers @ self.reader.basis.T * (USUAL_DISTANCE * self.cells / 100)
-        shares = (self.shares.softmax(dim=1) * (1 - 2 * self.get_buffer("backward")[:, None].float()))[task]
-        code = code + self.asked[task]
+        shares = rows_of(self.shares.softmax(dim=1) * (1 - 2 * self.get_buffer("backward")[:, None].float()), task)
+        code = code + rows_of(self.asked, task)
         for layer, share in zip(self.layers, shares.T, strict=True):
             lacking = (extras[2] - values) * extras[1]
             values = layer(values, distances * share[:, None], code, torch.cat([extras[:2], lacking[None], extras[3:]]))
@@ -153,13 +156,10 @@ class RingModel(OperatorModel[Posed]):
         if self.spec.architecture.generative:
             sizes = [RING_CHANNELS, PAIR_NOISE, PATCH_NOISE * self.spec.architecture.patches, self.cells]
             shared, own, by_patch, by_cell = noise.split(sizes, dim=-1)
-            start = start.repeat(1, 1, shape[2], 1)
-            for design in posed.design.unique().tolist():
-                root, rows = posed.roots[design], posed.design == design
-                start[rows] += by_cell[rows][..., : len(root)] @ root
+            start = start + times_own(by_cell.flatten(0, 1), posed.design.flatten(), posed.roots).view_as(by_cell)
             # Forward, all doubt is about the operator or the network, and so lasts through a rollout.
             own = own.where(self.get_buffer("backward")[context.batch.task][..., None, None], shared[..., -PAIR_NOISE:])
-            wander = FINE**2 * own * self.wander(code + self.asked[context.batch.task][:, :, None]).exp() / 4
+            wander = FINE**2 * own * self.wander(code + rows_of(self.asked, context.batch.task[:, :, None])).exp() / 4
             numbers = (
                 numbers + shared @ operator.root[:, None] + nn.functional.pad(wander, (0, RING_CHANNELS - PAIR_NOISE))
             )

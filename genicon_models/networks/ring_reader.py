@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from genicon_models.networks.equations import small_mlp
 from genicon_models.networks.ring_layers import FINE, MAGNIFIED, Lift, Local, Mix, differences, thresholds
+from genicon_models.products import inverse_of_lower
 
 # In cells, for each hundred on the ring.
 USUAL_DISTANCE = 10.0
@@ -103,8 +104,8 @@ class RingReader(nn.Module):
         gram, pull = (rows * left.square()) @ rows.mT, (rows * (left * right)).sum(dim=-1)
 
         pooled = hidden.view(len(hidden), prompts, demos * cells).sum(dim=-1).T / max(1, demos * cells)
-        counts = pooled.new_tensor([1 / (1 + demos), turn / len(self.round)]).expand(prompts, -1)
-        code = self.describe(torch.cat([pooled.asinh(), counts], dim=-1))
+        counts = [pooled.new_full((prompts, 1), count) for count in (1 / (1 + demos), turn / len(self.round))]
+        code = self.describe(torch.cat([pooled.asinh(), *counts], dim=-1))
         numbers = known.numbers.detach()
         # How rough the distances were found to be says how rough they may be.
         found = (numbers.square() + known.root.detach().square().sum(dim=1) + 1e-6).log() / 4
@@ -113,10 +114,9 @@ class RingReader(nn.Module):
         basis = self.basis.double()
         precision = basis.T @ gram.double() @ basis
         evidence = pull.double() @ basis + (precision @ numbers.double()[..., None])[..., 0]
-        identity = torch.eye(len(basis), dtype=basis.dtype, device=basis.device)
         scaled = scales[..., None] * precision * scales[:, None]
         # The trace's share outweighs the rounding of the products, which could leave no factor.
         floor = 1 + 1e-7 * scaled.detach().diagonal(dim1=1, dim2=2)
         factor = torch.linalg.cholesky_ex(scaled + floor.diag_embed()).L
-        root = torch.linalg.solve_triangular(factor, identity, upper=False) * scales[:, None]
+        root = inverse_of_lower(factor) * scales[:, None]
         return Operator((root.mT @ (root @ evidence[..., None]))[..., 0].float(), root.float(), code, shown, log_scales)

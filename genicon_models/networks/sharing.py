@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from torch import Tensor, nn
 
 from genicon_models.networks.equations import small_mlp
+from genicon_models.products import positive_inverse
 from genicon_models.spec import OPERATOR_NOISE
 
 FIRST_TURN = 0.3
@@ -20,10 +21,12 @@ class Sharing(nn.Module):
     It acts on the `leading` of the answer's standardised coefficients: the first few of each variable.
     """
 
+    leading: Int[Tensor, " leading"]
+
     def __init__(self, inputs: int, width: int, ranks: Sequence[int]) -> None:
         super().__init__()
         places = [place for rank in ranks for place in range(rank)]
-        self.leading = sorted(range(len(places)), key=places.__getitem__)[:OPERATOR_NOISE]
+        self.register_buffer("leading", torch.tensor(places).argsort(stable=True)[:OPERATOR_NOISE], persistent=False)
         self.describe = small_mlp(inputs, width)
         self.out = nn.Linear(width, len(self.leading) * OPERATOR_NOISE, bias=False)
         nn.init.zeros_(self.out.weight)
@@ -35,7 +38,7 @@ class Sharing(nn.Module):
         identity = torch.eye(len(self.leading), OPERATOR_NOISE, device=found.device)
         turn = self.out(self.describe(found).tanh()).unflatten(-1, identity.shape) + FIRST_TURN * identity
         square = identity @ identity.T
-        twice = 2 * torch.linalg.inv_ex(square + turn @ turn.mT).inverse
+        twice = 2 * positive_inverse(square + turn @ turn.mT)
         return twice - square, twice @ turn
 
     def mixed(
@@ -46,7 +49,8 @@ class Sharing(nn.Module):
     ) -> Float[Tensor, "prompt question sample noise"]:
         """The operator's part is then spent, and comes back as zeros."""
         operator, pair = noise[..., :OPERATOR_NOISE], noise[..., OPERATOR_NOISE:].clone()
-        pair[..., self.leading] = pair[..., self.leading] @ own.mT.detach() + operator @ common.mT.detach()
+        both = torch.cat([pair.index_select(-1, self.leading), operator], dim=-1)
+        pair.index_copy_(-1, self.leading, both @ torch.cat([own, common], dim=-1).mT.detach())
         return nn.functional.pad(pair, (OPERATOR_NOISE, 0))
 
     def loss(
@@ -60,8 +64,8 @@ class Sharing(nn.Module):
         A true answer shows the share `resolved` of each standardised error. A score of samples would find the same
         covariance, but far too slowly.
         """
-        loadings = common * resolved[..., self.leading, None]
-        shown = errors[..., None, self.leading].clamp(-LARGEST_ERROR, LARGEST_ERROR) @ loadings
+        loadings = common * resolved.index_select(-1, self.leading)[..., None]
+        shown = errors[..., None, :].index_select(-1, self.leading).clamp(-LARGEST_ERROR, LARGEST_ERROR) @ loadings
         return (_over_pairs(loadings.mT @ loadings) - 2 * _over_pairs(shown)).mean() / common[0].numel()
 
 

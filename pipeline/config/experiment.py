@@ -4,17 +4,23 @@ import hashlib
 import json
 import math
 from collections.abc import Iterator, Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
+from genicon_models import objectives
 from genicon_models.errors import InputError, suggest
 from genicon_models.expressions.scope import Scope
 from genicon_models.limits import MAX_DEMOS, MAX_POINTS, MAX_SAMPLES
+from genicon_models.spec import Network
 from pipeline.config.problem import Problem
 from pipeline.config.sections import Expression, Name, Number, Section, omissible
 
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
+if TYPE_CHECKING:
+    Objective = str
+else:
+    Objective = Literal[objectives.NAMES]
 
 
 def check_label(label: str) -> str:
@@ -75,11 +81,11 @@ class Training(Section):
     """What is left unset follows the device and the data."""
 
     model: Literal["genicon", "icon"] = "genicon"
-    network: Literal["compact", "least_squares", "ring", "decoder", "encoder_decoder"] = omissible(
+    network: Network = omissible(
         "compact", "ring is for conservation laws. The last two are the paper's, with a token for each point."
     )
     exact_demos: bool = omissible(False, "For least_squares, where the operator fixes each answer, with no noise.")
-    objective: Literal["score", "kl"] = omissible("score", "kl is the paper's adversarial objective, for GenICON.")
+    objective: Objective = omissible("score", "kl is the paper's adversarial objective, for GenICON.")
     lipschitz: PositiveFloat | None = omissible(None, "The critic's Lipschitz constant under objective: kl.")
     minutes: PositiveFloat | None = None
     steps: PositiveInt | None = None

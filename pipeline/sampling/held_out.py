@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 from jaxtyping import Float
 
-from genicon_models.episodes import Pairs
 from genicon_models.errors import InputError
+from genicon_models.learning.episodes import Pairs
 from genicon_models.prompts import Question, Reading, as_points
 from genicon_models.rollouts import Rollout
 from genicon_models.spec import ModelSpec, Points

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from genicon_models.episodes import Episodes
+from genicon_models.learning.episodes import Episodes
 from genicon_models.model import OperatorModel
 from genicon_models.trust import find_limits
 from pipeline.store.layout import TEST_SHARE
@@ -34,8 +34,7 @@ def set_limits(model: OperatorModel, stores: Sequence[Store]) -> None:
         questions=1,
         samples=1,
     )
-    # Each of the ring network's samples takes a pass of all its layers.
-    most_prompts = MOST_PROMPTS // (2 if model.spec.architecture.network == "ring" else 1)
+    most_prompts = MOST_PROMPTS // (2 if model.samples_are_dear else 1)
     steps = min(most_prompts, PROMPTS_PER_OPERATOR * operators) // (lanes * PROMPTS_PER_LANE)
     # Few demos have limits of their own, and so need more than their share of the prompts.
     turns = [replace(episodes, most_demos=min(most, count)) for count in (most, 1, most, 2)]

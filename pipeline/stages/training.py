@@ -10,6 +10,7 @@ import numpy as np
 
 from genicon_models.components import Components
 from genicon_models.folder import pack_model, unpack_model
+from genicon_models.learning.plan import Plan
 from genicon_models.model import OperatorModel
 from genicon_models.networks.building import untrained_model
 from pipeline.config.experiment import differences, fingerprint
@@ -29,9 +30,10 @@ from pipeline.stages.validation import validate, validation_identity
 from pipeline.store.mixtures import views_of
 from pipeline.store.reading import Store
 from pipeline.training.checkpoints import Checkpoints
-from pipeline.training.crew import choose_workers, require_stores
+from pipeline.training.crew import Workers, choose_workers, require_stores
 from pipeline.training.job import Job, Tick
-from pipeline.training.plan import Plan, Workers, make_plan, survey
+from pipeline.training.plan import make_plan
+from pipeline.training.survey import survey
 
 
 def train(lesson: Lesson, home: Home, wanted_workers: int | None, device: str) -> Registered:
@@ -111,7 +113,10 @@ def _announce(lesson: Lesson, plan: Plan, workers: Workers, model: OperatorModel
     if plan.most_demos < (shape.max_demos if lesson.start else lesson.experiment.train.demos):
         say(f"The store has pairs for only {counted(plan.most_demos, 'demo')} and a question, so prompts stop at that.")
     budget = counted(plan.steps, "step") if plan.steps else f"{plan.minutes:g} min"
-    kind, precision = "GenICON" if shape.generative else "ICON", "bfloat16" if plan.bfloat16 else "float32"
+    kind, precision = (
+        "GenICON" if shape.generative else "ICON",
+        "bfloat16" if plan.bfloat16 and model.takes_bfloat16 else "float32",
+    )
     say(f"Training {lesson.name} ({kind}; {', '.join(lesson.tasks)}) for {budget} on {workers}.")
     tokens = "a token for each point" if shape.token_per_point else f"{counted(shape.patches, 'token')} a pair"
     say(

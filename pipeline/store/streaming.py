@@ -5,18 +5,20 @@ shard a lane is on follows from the step alone, so a resumed run needs no saved 
 """
 
 from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 
 import numpy as np
 from jaxtyping import Int
 
-from genicon_models.episodes import Pairs
+from genicon_models.learning.episodes import Pairs
 from pipeline.store.reading import Shard, Store
 from pipeline.store.views import Views
 
 # A lane moves on after taking about one prompt from each operator for every this many of its pairs.
 PAIRS_PER_PROMPT = 32
+# A GPU's larger batches go through a shard several times, or no disk could keep up.
+MOST_PROMPTS_COUNTED = 32
 
 Loaded = tuple[Shard, Int[np.ndarray, " row"]]
 
@@ -27,7 +29,7 @@ def member_count(stores: Sequence[Store]) -> int:
 
 
 class ShardStream:
-    """A `PairSource` over the operators of one split. It holds two shards a lane: the current and the next."""
+    """A `PairSource` over the operators of one split. Several threads may call it at once."""
 
     def __init__(
         self,
@@ -38,7 +40,10 @@ class ShardStream:
         prompts_per_lane: int,
         seed: int,
         split: str = "train",
+        kept: int | None = None,
+        readers: int = 1,
     ) -> None:
+        """It holds the `kept` shards last asked for. Each lane in use needs two: its current one and its next."""
         self.stores, self.views, self.lanes, self.seed, self.split = stores, views, lanes, seed, split
         self.shards = [
             (index, shard)
@@ -52,19 +57,16 @@ class ShardStream:
         )
         uses = np.maximum(1, pairs[[index for index, _ in self.shards]] // PAIRS_PER_PROMPT)
         # A short shard gets a short stay, so that its operators are not seen more often than others.
-        self.stays = -(-sizes * uses // prompts_per_lane)
-        self.reader = ThreadPoolExecutor(max_workers=1)
-        self.held: dict[int, dict[int, Future[Loaded]]] = {}
+        self.stays = -(-sizes * uses // min(prompts_per_lane, MOST_PROMPTS_COUNTED))
+        reader = ThreadPoolExecutor(readers)
+        self.held = lru_cache(maxsize=kept or 2 * lanes)(lambda index: reader.submit(self._load, index))
         self._schedule = lru_cache(maxsize=2 * lanes)(self._plan_epoch)
 
     def __call__(self, step: int, lane: int, task: str, prompts: int, pairs: int, random: np.random.Generator) -> Pairs:
         current, steps_left = self.position(step, lane)
-        wanted = [current, self.position(step + steps_left, lane)[0]]
-        loading = {index: future for held in self.held.values() for index, future in held.items()}
-        self.held[lane] = {
-            index: loading.get(index) or self.reader.submit(self._load, index) for index in dict.fromkeys(wanted)
-        }
-        shard, rows = self.held[lane][current].result()
+        loading = self.held(current)
+        self.held(self.position(step + steps_left, lane)[0])
+        shard, rows = loading.result()
         views = self.views[self.shards[current][0]]
         return views.on_grids(views.take(shard, rows[random.integers(len(rows), size=prompts)], task, pairs, random))
 

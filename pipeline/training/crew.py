@@ -2,15 +2,39 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from genicon_models.errors import InputError
-from pipeline.runtime.cluster import connect, may_have_gpus
+from genicon_models.learning.plan import LANES
+from pipeline.runtime.cluster import Capacity, connect, may_have_gpus
 from pipeline.runtime.console import counted, say
 from pipeline.runtime.errors import StageFailedError
 from pipeline.runtime.nodes import await_any_worker, grow, require_cpus, require_readable
 from pipeline.store.reading import DESCRIPTION, Store
-from pipeline.training.plan import Workers, fit_workers
+
+MAX_THREADS = 4
+
+
+@dataclass(frozen=True, kw_only=True)
+class Workers:
+    count: int
+    threads: int
+    on_gpus: bool
+
+    def __str__(self) -> str:
+        return (
+            counted(self.count, "GPU")
+            if self.on_gpus
+            else f"{counted(self.count, 'CPU worker')} of {counted(self.threads, 'thread')}"
+        )
+
+
+def fit_workers(capacity: Capacity, wanted: int | None, on_gpus: bool, batch: int | None) -> Workers:
+    """As many as fit. Ray Train would wait for ever for more."""
+    room = capacity.room(on_gpus)
+    count = min(wanted or (room if on_gpus else LANES), room, batch or room)
+    threads = max(n for n in range(1, MAX_THREADS + 1) if sum(cpus // n for cpus in capacity.cpus_by_node) >= count)
+    return Workers(count=count, threads=1 if on_gpus else threads, on_gpus=on_gpus)
 
 
 def choose_workers(wanted: int | None, device: str, batch: int | None) -> Workers:

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
+from genicon_models.learning.plan import Plan
 from pipeline.store.reading import Store
 from pipeline.store.views import Views
-from pipeline.training.plan import Plan
 
 CLOCK, STATE = "clock.json", "optimiser.pt"
 CRITIC_WEIGHTS, CRITIC_STATE = "critic.safetensors", "critic_optimiser.pt"

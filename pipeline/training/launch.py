@@ -19,8 +19,8 @@ from pipeline.runtime.errors import StageFailedError, WorkerLostError
 from pipeline.runtime.nodes import await_free, unshared
 from pipeline.runtime.outages import PATIENCE
 from pipeline.store.reading import Store
+from pipeline.training.crew import Workers
 from pipeline.training.job import Checkpoint, Job, Tick
-from pipeline.training.plan import Workers
 from pipeline.training.rendezvous import Rendezvous
 
 # Beyond the time for which a rank may be waiting for a server.

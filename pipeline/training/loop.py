@@ -1,29 +1,32 @@
-"""What each rank does. It needs a torch process group, and nothing of Ray."""
+"""What each rank does. Several need a torch process group, and none needs Ray."""
 
+import io
 import json
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from contextlib import closing
 from dataclasses import asdict, dataclass
 
 import numpy as np
+import safetensors.torch
 import torch
 import torch.distributed as dist
-from jaxtyping import Float64
 
-from genicon_models.episodes import Episodes
 from genicon_models.folder import pack_model, unpack_model
+from genicon_models.learning.learners import Learner, Team, own_lanes, worker_count
 from pipeline.runtime.errors import DivergedError
 from pipeline.runtime.memory import reuse_freed_memory
 from pipeline.store.streaming import ShardStream
-from pipeline.training.job import CLOCK, Checkpoint, Job, Tick
-from pipeline.training.learners import learners_of
+from pipeline.training.job import CLOCK, CRITIC_STATE, CRITIC_WEIGHTS, STATE, Checkpoint, Job, Tick
 
 TICK_SECONDS = 2
 # Between these, checkpoints come so often that a fault costs at most a fifth of the work so far.
 CHECKPOINT_SECONDS = (5, 60)
 # A step counts for at most this many seconds and this many usual steps, so that an outage does not use up --minutes.
 STALL_SECONDS, STALL_STEPS = 2, 10
+# A GPU's batches are made several steps ahead, and go through shards quickly.
+GPU_SHARDS_PER_LANE, GPU_READERS = 4, 4
 
 
 @dataclass
@@ -35,75 +38,68 @@ class Rank:
     checkpoint: Checkpoint | None = None
 
     def __post_init__(self) -> None:
-        plan, rank, world = self.job.plan, dist.get_rank(), dist.get_world_size()
-        model, _ = unpack_model(self.checkpoint or self.job.untrained)
-        self.model = model.to(self.device)
-        self.learners = learners_of(self.model, plan)
-        self.tick = Tick(step=0, seconds=0.0, loss=math.nan)
-        if self.checkpoint:
-            for learner in self.learners:
-                learner.load(self.checkpoint, self.device)
-            self.tick = Tick.of(self.checkpoint)
-        self.lanes: Sequence[int] = range(rank, plan.lanes, world)
+        plan, on_gpu = self.job.plan, self.device.type == "cuda"
+        self.model = unpack_model(self.checkpoint or self.job.untrained)[0].to(self.device)
         stream = ShardStream(
-            self.job.stores, self.job.views, lanes=plan.lanes, prompts_per_lane=plan.prompts_per_lane, seed=plan.seed
-        )
-        self.episodes = Episodes(
-            spec=self.model.spec,
-            spreads=self.model.spreads,
-            source=stream,
-            seed=plan.seed,
+            self.job.stores,
+            self.job.views,
+            lanes=plan.lanes,
             prompts_per_lane=plan.prompts_per_lane,
-            questions=plan.questions,
-            samples=plan.samples,
-            most_demos=plan.most_demos,
+            seed=plan.seed,
+            kept=(GPU_SHARDS_PER_LANE if on_gpu else 2) * len(own_lanes(plan)),
+            readers=GPU_READERS if on_gpu else 1,
         )
+        self.team = Team(self.model, plan, stream)
+        self.tick = Tick.of(self.checkpoint) if self.checkpoint else Tick(step=0, seconds=0.0, loss=math.nan)
+        for learner in self.team.learners if self.checkpoint else ():
+            self._load(learner, self.checkpoint or {})
 
     def train(self, on_tick: Callable[[Tick], None], on_checkpoint: Callable[[], None]) -> None:
         """Spend the budget. All ranks call `on_checkpoint` together, and a last time at the end."""
         reuse_freed_memory()
-        plan, world = self.job.plan, dist.get_world_size()
-        step, seconds = self.tick.step, self.tick.seconds
-        for learner in self.learners:
-            learner.settle(self.episodes.at(0, self.lanes).to(self.device))
+        plan, step, seconds = self.job.plan, self.tick.step, self.tick.seconds
         began, saved, losses = time.monotonic(), seconds, []
-        while (progress := plan.progress(step, seconds)) < 1:
-            loss = self._take_step(step, progress)
-            took, began = (now := time.monotonic()) - began, now
-            # Only rank 0's clock counts: ranks that each read their own would stop at different steps, and hang.
-            clock = seconds + min(took, STALL_SECONDS + STALL_STEPS * seconds / max(step, 1))
-            shared = torch.stack([loss / world, loss.new_tensor(clock if dist.get_rank() == 0 else 0.0)])
-            dist.all_reduce(shared)
-            mean_loss, seconds = shared.tolist()
-            step += 1
-            losses.append(mean_loss)
-            _require(math.isfinite(mean_loss), step)
-            finished = plan.progress(step, seconds) >= 1
-            if finished or seconds - self.tick.seconds >= TICK_SECONDS:
-                self.tick, losses = Tick(step=step, seconds=seconds, loss=sum(losses) / len(losses)), []
-                on_tick(self.tick)
-                if finished or seconds - saved >= np.clip(saved / 4, *CHECKPOINT_SECONDS):
-                    saved = seconds
-                    _require(all(weights.isfinite().all() for weights in self.model.parameters()), step)
-                    on_checkpoint()
+        with closing(self.team.feed(step)) as episodes:
+            while (progress := plan.progress(step, seconds)) < 1:
+                losses.append(self.team.take_step(episodes, step, progress))
+                took, began = (now := time.monotonic()) - began, now
+                seconds = self._shared(seconds + min(took, STALL_SECONDS + STALL_STEPS * seconds / max(step, 1)))
+                step += 1
+                _require(math.isfinite(losses[-1]), step)
+
+                finished = plan.progress(step, seconds) >= 1
+                if finished or seconds - self.tick.seconds >= TICK_SECONDS:
+                    self.tick, losses = Tick(step=step, seconds=seconds, loss=sum(losses) / len(losses)), []
+                    on_tick(self.tick)
+                    if finished or seconds - saved >= np.clip(saved / 4, *CHECKPOINT_SECONDS):
+                        saved = seconds
+                        _require(all(weights.isfinite().all() for weights in self.model.parameters()), step)
+                        on_checkpoint()
 
     def save(self) -> Checkpoint:
         """All ranks call this; only rank 0 gets the files."""
-        states = {name: content for learner in self.learners for name, content in learner.save().items()}
-        return states and states | pack_model(self.model, {}) | {CLOCK: json.dumps(asdict(self.tick)).encode()}
+        files = {}
+        for learner in self.team.learners:
+            if state := learner.state():
+                torch.save(state, content := io.BytesIO())
+                files[CRITIC_STATE if (critic := learner.player.critic) else STATE] = content.getvalue()
+                if critic:
+                    weights = {name: tensor.cpu().clone() for name, tensor in critic.state_dict().items()}
+                    files[CRITIC_WEIGHTS] = safetensors.torch.save(weights)
+        return files and files | pack_model(self.model, {}) | {CLOCK: json.dumps(asdict(self.tick)).encode()}
 
-    def _take_step(self, step: int, progress: float) -> Float64[torch.Tensor, ""]:
-        turns = [learner for learner in self.learners for _ in range(learner.updates_per_step)]
-        weight = len(self.lanes) * dist.get_world_size() / self.job.plan.lanes
-        for turn, learner in enumerate(turns):
-            # Tasks take turns too, so a learner that always had the same batch of a step could miss one.
-            episode = self.episodes.at(step * len(turns) + (step + turn) % len(turns), self.lanes).to(self.device)
-            try:
-                loss = learner.update(episode, step, progress, weight)
-            except torch.linalg.LinAlgError:
-                # A factorisation meets the NaN before the loss does.
-                _require(False, step + 1)
-        return loss.double()
+    def _load(self, learner: Learner, checkpoint: Checkpoint) -> None:
+        if critic := learner.player.critic:
+            critic.load_state_dict(safetensors.torch.load(checkpoint[CRITIC_WEIGHTS]))
+        state = torch.load(io.BytesIO(checkpoint[CRITIC_STATE if critic else STATE]), "cpu", weights_only=True)
+        learner.optimiser.load_state_dict(state)
+
+    def _shared(self, seconds: float) -> float:
+        """Only rank 0's clock counts: ranks that each read their own would stop at different steps, and hang."""
+        if worker_count() == 1:
+            return seconds
+        dist.broadcast(clock := torch.full((), seconds, dtype=torch.float64, device=self.device), src=0)
+        return float(clock)
 
 
 def _require(finite: bool, step: int) -> None:

@@ -6,10 +6,9 @@ from pipeline.runtime.backlog import backlog
 from pipeline.runtime.console import say
 from pipeline.runtime.errors import RESUMABLE, DivergedError, StageFailedError, WorkerLostError
 from pipeline.training.checkpoints import Checkpoints
-from pipeline.training.crew import regroup
+from pipeline.training.crew import Workers, regroup
 from pipeline.training.job import Checkpoint, Job, Tick
 from pipeline.training.launch import launch
-from pipeline.training.plan import Workers
 
 # With no new checkpoint between them.
 MOST_LOSSES = 3

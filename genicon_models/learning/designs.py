@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from genicon_models.rounding import COARSEST, FINEST
-from genicon_models.spec import ModelSpec, Task
+from genicon_models.spec import ModelSpec
 
 # The rows of a step's table of designs. A begun run is seen up to some point along its first coordinate.
 UNSEEN, WHOLE, FIRST_BEGUN, FIRST_PARTIAL, DESIGNS = 0, 1, 2, 4, 9
@@ -16,6 +16,7 @@ ROUNDED = 0.6
 # The share of prompts with gaps, and of questions that come with a part of their answer.
 WITH_GAPS = 0.35
 HALF_FINISHED = 0.25
+SHARED_CHANCES = 8
 
 
 def draw_designs(
@@ -35,33 +36,42 @@ def draw_designs(
     return seen, steps * (np.arange(DESIGNS) > WHOLE) * (random.random(DESIGNS) < ROUNDED)
 
 
+def draw_chances(
+    spec: ModelSpec, prompts: int, pairs: int, random: np.random.Generator
+) -> Float[np.ndarray, "chance prompt pair"]:
+    """The uniform numbers that `assign_designs` takes. A choice for a whole prompt goes by its first pair's."""
+    return random.random((SHARED_CHANCES + 3 * len(spec.variables), prompts, pairs), np.float32)
+
+
 def assign_designs(
-    spec: ModelSpec, task: Task, prompts: int, demos: int, questions: int, random: np.random.Generator
+    spec: ModelSpec, task: Int[np.ndarray, " prompt"], demos: int, chances: Float[np.ndarray, "chance prompt pair"]
 ) -> dict[str, Int[np.ndarray, "prompt pair"]]:
     """A design for each variable of each pair. Variables are often measured together, so they often share one."""
-    shape, asked = (prompts, demos + questions), (prompts, questions)
-    with_gaps, together = random.random((2, prompts, 1)) < np.reshape([WITH_GAPS, 0.5], (2, 1, 1))
-    common, begun = random.integers(WHOLE, DESIGNS, shape), random.integers(FIRST_BEGUN, FIRST_PARTIAL, asked)
+    with_gaps, (together, alike, whole_question) = chances[0, :, :1] < WITH_GAPS, chances[1:4, :, :1] < 0.5
+    common, begun = _between(chances[4], WHOLE, DESIGNS), _between(chances[5, :, demos:], FIRST_BEGUN, FIRST_PARTIAL)
     # One instrument often measured all the demos, so that none makes up for what another lacks.
-    alike, whole_question = random.random((2, prompts, 1)) < 0.5
     common[:, :demos] = np.where(alike, common[:, :1], common[:, :demos])
     common[:, demos:] = np.where(alike, np.where(whole_question, WHOLE, common[:, :1]), common[:, demos:])
-    half_finished, in_step = random.random((2, *asked)) < np.reshape([HALF_FINISHED, 0.6], (2, 1, 1))
-    designs = {}
-    for name, variable in spec.variables.items():
-        design = np.full(shape, WHOLE if name in task.variables else UNSEEN)
-        if name in task.variables and variable.axes:
-            design = np.where(with_gaps, np.where(together, common, random.integers(WHOLE, DESIGNS, shape)), design)
-        if name in task.qoi:
-            some = random.integers(FIRST_PARTIAL, DESIGNS, asked) if variable.axes else UNSEEN
-            if len(task.qoi) > 1:
-                # One QoI may have been measured, even whole, and another not at all.
-                some = np.choose(random.integers(3, size=asked), [UNSEEN, WHOLE, some])
-            design[:, demos:] = np.where(
-                half_finished, np.where(in_step, begun if variable.axes else UNSEEN, some), UNSEEN
-            )
-        designs[name] = design
+    half_finished, in_step = chances[6, :, demos:] < HALF_FINISHED, chances[7, :, demos:] < 0.6
+    by_variable, designs = chances[SHARED_CHANCES:].reshape(-1, 3, *common.shape), {}
+    for (name, variable), (own, partly, how_much) in zip(spec.variables.items(), by_variable, strict=True):
+        roles = [(name in each.variables, name in each.qoi, len(each.qoi) > 1) for each in spec.tasks.values()]
+        shown, asked, among_several = np.array(roles)[task].T[..., None]
+        design = np.full(common.shape, WHOLE)
+        if variable.axes:
+            design = np.where(with_gaps, np.where(together, common, _between(own, WHOLE, DESIGNS)), design)
+        if asked.any():
+            some = _between(partly[:, demos:], FIRST_PARTIAL, DESIGNS) if variable.axes else UNSEEN
+            # One QoI may have been measured, even whole, and another not at all.
+            some = np.where(among_several, np.choose(_between(how_much[:, demos:], 0, 3), [UNSEEN, WHOLE, some]), some)
+            given = np.where(half_finished, np.where(in_step, begun if variable.axes else UNSEEN, some), UNSEEN)
+            design[:, demos:] = np.where(asked, given, design[:, demos:])
+        designs[name] = np.where(shown, design, UNSEEN)
     return designs
+
+
+def _between(uniform: Float[np.ndarray, "*shape"], first: int, end: int) -> Int[np.ndarray, "*shape"]:
+    return first + (uniform * np.float64(end - first)).astype(int)
 
 
 def _how_many(size: int, random: np.random.Generator) -> int:

@@ -1,16 +1,23 @@
 """The paper's Lipschitz-regularised KL objective: its equation 32, as a loss for each of the two networks."""
 
+from dataclasses import replace
+
 import torch
 from jaxtyping import Bool, Float
 from torch import Tensor, nn
 
-from genicon_models.episodes import Episode
+from genicon_models.learning.episodes import Episode
+from genicon_models.learning.methods import TOKEN_PER_POINT, Player
+from genicon_models.learning.plan import LIPSCHITZ, Plan
 from genicon_models.model import Context, OperatorModel
-from genicon_models.networks.critics import Critic, Judge
+from genicon_models.networks.critics import Critic, Judge, untrained_critic
 
 PENALTY_WEIGHT = 0.1
 # Beyond this the exponential goes on as its tangent, so that one wild score cannot overflow.
 LARGEST_EXPONENT = 15
+# The paper's Table 4.
+GENERATOR = replace(TOKEN_PER_POINT, betas=(0.5, 0.9), longest_gradient=10.0)
+CRITIC = replace(GENERATOR, betas=(0.0, 0.9), updates_per_step=5)
 
 
 def divergence(real: Float[Tensor, "..."], generated: Float[Tensor, "..."]) -> Float[Tensor, ""]:
@@ -33,7 +40,7 @@ def gradient_penalty(
 
 
 class _Contest(nn.Module):
-    """Data parallelism wraps one network at a time, so the other is kept out of the module's parameters."""
+    """One network learns at a time, so the other is kept out of the module's parameters."""
 
     def __init__(self, model: OperatorModel, critic: Critic, learner: nn.Module, bfloat16: bool) -> None:
         super().__init__()
@@ -86,3 +93,12 @@ class GeneratorLoss(_Contest):
         loss = divergence(judge(real), judge(generated))
         critic.requires_grad_(True)
         return loss + self.players[0].own_loss(context, episode.answers)
+
+
+def players(model: OperatorModel, plan: Plan) -> list[Player]:
+    critic = untrained_critic(model, plan.seed)
+    judging = CriticLoss(model, critic, plan.lipschitz or LIPSCHITZ, plan.bfloat16)
+    return [
+        Player(loss=judging, groups=[list(critic.parameters())], method=CRITIC, critic=critic),
+        Player(loss=GeneratorLoss(model, critic, plan.bfloat16), groups=[list(model.parameters())], method=GENERATOR),
+    ]
