@@ -20,7 +20,7 @@ from genicon_models.prompts import Pair, Reading
 from pipeline.config.experiment import Experiment
 from pipeline.config.loading import build_experiment, load_experiment
 from pipeline.equations.instances import Instances
-from pipeline.equations.solvers import solve
+from pipeline.equations.solving import solve
 from pipeline.sampling.findings import Findings
 from pipeline.sampling.held_out import pose_operators
 from pipeline.scoring.shocks import near_shocks

@@ -1,4 +1,4 @@
-"""The conservation scheme in jitted, batched JAX: the baseline for `benchmarks.simulation`."""
+"""The conservation scheme in jitted, batched JAX: the baseline for `benchmarks.weno`."""
 
 import jax
 import jax.numpy as jnp
@@ -52,13 +52,12 @@ def _advance(
 def solve(
     initial: Float[np.ndarray, "trajectory cell"],
     abc: Float[np.ndarray, "3 trajectory 1"],
-    time_step: float | None,
     batch: int,
 ) -> Float[np.ndarray, "trajectory frame cell"]:
     """Trajectories are batched by their number of steps, so that few wait for a slower one."""
     probes = np.linspace(initial.min(axis=1), initial.max(axis=1), 101, axis=1)
     speed = 1.1 * np.abs((3 * abc[0] * probes + 2 * abc[1]) * probes + abc[2]).max(axis=1, keepdims=True)
-    needed = np.full_like(speed, INTERVAL / time_step) if time_step else INTERVAL * speed / (0.8 * SPACING)
+    needed = INTERVAL * speed / (0.8 * SPACING)
     steps = np.ceil(needed - 1e-4).clip(1).astype(int)
     solved = np.empty((len(initial), FRAMES, initial.shape[1]), np.float32)
     for rows in steps[:, 0].argsort().reshape(-1, batch):

@@ -1,19 +1,13 @@
 """ODE and Poisson solutions a second: `simulate` into a store, beside batched NumPy and SciPy.
 
-    python -m benchmarks.smooth_simulation
-
 `simulate` is timed as a whole command, from the start of Python to the finished store. A baseline draws the same
 priors and solves by the same scheme. It is timed after its imports, has a process pinned to each core, and gets the
-best of several batch sizes; once in memory, and once into a like Zarr store. Each problem is also timed as a user's
-own config, with an expression never seen before.
+best of several batch sizes, and writes a like Zarr store. Each equation is rewritten as an expression never seen before.
 """
 
-import argparse
 import multiprocessing
 import os
 import secrets
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -26,9 +20,11 @@ from jaxtyping import Float
 from scipy.linalg import solveh_banded
 from threadpoolctl import threadpool_limits
 
+from benchmarks.solvers import time_simulate
+from benchmarks.timing import show
 from pipeline.config.loading import shipped_configs
 
-PAIRS = 16
+SOLUTIONS, PAIRS = 4_000_000, 16
 BATCHES = (512, 4096, 32_768)
 BASELINE_SOLUTIONS = 2**20
 SHARD = 32_768
@@ -60,9 +56,7 @@ PROBLEMS = {
 }
 
 
-def time_baseline(
-    core: int, solve: Callable[..., Pairs], grid: Float[np.ndarray, " point"], batch: int, stores: bool
-) -> float:
+def time_baseline(core: int, solve: Callable[..., Pairs], grid: Float[np.ndarray, " point"], batch: int) -> float:
     os.sched_setaffinity(0, {core})
     threadpool_limits(1)
     variances, modes = np.linalg.eigh(np.exp(-2 * np.subtract.outer(grid, grid) ** 2))
@@ -74,42 +68,22 @@ def time_baseline(
         started = time.perf_counter()
         for start in range(0, BASELINE_SOLUTIONS, SHARD):
             batches = [solve(root, batch, random) for _ in range(SHARD // batch)]
-            for array, parts in zip(arrays * stores, zip(*batches, strict=True), strict=False):
+            for array, parts in zip(arrays, zip(*batches, strict=True), strict=True):
                 array[start : start + SHARD] = np.concatenate(parts, dtype=np.float32)
         return BASELINE_SOLUTIONS / (time.perf_counter() - started)
 
 
-def best_baseline(solve: Callable[..., Pairs], grid: Float[np.ndarray, " point"], stores: bool) -> float:
+def best_baseline(solve: Callable[..., Pairs], grid: Float[np.ndarray, " point"]) -> float:
     cores = sorted(os.sched_getaffinity(0))
     with ProcessPoolExecutor(len(cores), multiprocessing.get_context("spawn")) as pool:
-        trials = ([pool.submit(time_baseline, core, solve, grid, batch, stores) for core in cores] for batch in BATCHES)
+        trials = ([pool.submit(time_baseline, core, solve, grid, batch) for core in cores] for batch in BATCHES)
         return max(sum(one.result() for one in trial) for trial in trials)
 
 
-def time_simulate(config: str, solutions: int) -> float:
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "config.yaml").write_text(config, encoding="utf-8")
-        command = [sys.executable, "-m", "pipeline.simulate", f"{folder}/config.yaml", "--out", f"{folder}/store"]
-        started = time.perf_counter()
-        subprocess.run([*command, "--seed=2027", f"--operators={solutions // PAIRS}"], check=True, capture_output=True)
-        return time.perf_counter() - started
-
-
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--solutions", type=int, nargs="+", default=[1_600_000, 10_000_000])
-    sizes = parser.parse_args().solutions
     for name, (solve, grid, expression, rewritten) in PROBLEMS.items():
-        in_memory, baseline = (best_baseline(solve, grid, stores) for stores in (False, True))
-        print(f"{name}: NumPy and SciPy give {in_memory:,.0f}/s in memory, and {baseline:,.0f}/s into a store")
-        shipped = shipped_configs()[name].read_text(encoding="utf-8")
-        own = shipped.replace(expression, rewritten.format(1 + secrets.randbelow(10**6) / 10**8))
-        for label, config in (("shipped", shipped), ("a user's", own)):
-            first, small = time_simulate(config, 1600), time_simulate(config, 1600)
-            rates = {size: size / time_simulate(config, size) for size in sizes}
-            large = "; ".join(f"{size:,} at {rate:,.0f}/s ({rate / baseline:.2f}×)" for size, rate in rates.items())
-            print(f"  {label}: 1,600 in {first:.1f} s at first and then {small:.1f} s; {large}", flush=True)
-
-
-if __name__ == "__main__":
-    main()
+        own = rewritten.format(1 + secrets.randbelow(10**6) / 10**8)
+        Path("own.yaml").write_text(shipped_configs()[name].read_text("utf-8").replace(expression, own), "utf-8")
+        compiling = time_simulate("own.yaml", 34) - time_simulate("own.yaml", 34)
+        ours, theirs = SOLUTIONS / time_simulate("own.yaml", SOLUTIONS // PAIRS), best_baseline(solve, grid)
+        show(f"`{name}`", f"{compiling:.0f} s to compile", f"{ours:,.0f}", f"{theirs:,.0f}", f"{ours / theirs:.2f}")

@@ -15,6 +15,7 @@ from genicon_models.expressions.lattices import Lattice, positions_asked
 from genicon_models.expressions.parsing import Call, Node, functions_in, is_condition, names_in, parse, walk
 from genicon_models.expressions.scope import Scope
 from genicon_models.prompts import point_keys
+from genicon_models.quantiles import quantiles
 from genicon_models.solution import Solution
 from genicon_models.spec import Axis, Task, Variable
 
@@ -55,7 +56,8 @@ class Observable:
         return math.nan if self.values is None or len(self.values) == 1 else float(self.values.std())
 
     def quantile(self, level: float | Sequence[float]) -> Any:
-        return np.quantile([math.nan] if self.values is None or len(self.values) == 1 else self.values, level)
+        ordered = np.sort([math.nan] if self.values is None else self.values).astype(float)
+        return quantiles(ordered[:, None], level)[..., 0][()]
 
     @property
     def monte_carlo_error(self) -> float:

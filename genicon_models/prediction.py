@@ -10,6 +10,7 @@ from jaxtyping import Bool, Float64
 from genicon_models.errors import InputError, suggest
 from genicon_models.mode import mode_weights
 from genicon_models.observables import Observable, check_observable, observe
+from genicon_models.quantiles import quantiles
 from genicon_models.solution import Solution
 from genicon_models.spec import Points, Task
 
@@ -101,14 +102,7 @@ class Prediction:
 
     def quantile(self, level: float | Sequence[float] | np.ndarray) -> Float64[np.ndarray, "*level cell"]:
         """As `np.quantile` over the samples, which are sorted only once for all calls."""
-        levels = np.asarray(level, dtype=float)
-        if not ((levels >= 0) & (levels <= 1)).all():
-            raise InputError(f"A quantile's level lies between 0 and 1, such as 0.95; received {level}.")
-        if (last := len(self.samples) - 1) == 0:
-            return np.full((*levels.shape, len(self.mean)), np.nan)
-        below = np.minimum((levels * last).astype(int), last - 1)
-        beyond = (levels * last - below)[..., None]
-        return self.ordered[below] * (1 - beyond) + self.ordered[below + 1] * beyond
+        return quantiles(self.ordered, level)
 
     def curve_band(self, level: float | Sequence[float] | np.ndarray = 0.9) -> Float64[np.ndarray, "2 *level cell"]:
         """The lower and upper edge of a band that holds the whole answer at once, with this chance."""
@@ -117,7 +111,7 @@ class Prediction:
         # Each side is measured in its own reach, so that a skewed answer has a skewed band.
         least = LEAST_REACH * self.std + 1e-12 * np.abs(median) + 1e-300
         down, up = np.maximum(median - low, least), np.maximum(high - median, least)
-        farthest = Prediction(np.maximum(offsets / up, -offsets / down).max(axis=1, keepdims=True), {}).quantile(level)
+        farthest = quantiles(np.sort(np.maximum(offsets / up, offsets / -down).max(axis=1))[:, None], level)
         edges, start = np.stack([median - farthest * down, median + farthest * up]), 0
         for name, points in self.at.items() if self.solutions else ():
             cells = edges[..., start : (start := start + len(points))]

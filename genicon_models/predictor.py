@@ -39,7 +39,7 @@ class Step:
 @contextmanager
 def _predicting() -> Iterator[None]:
     """With all of float32's digits, even in a program that has allowed TF32 or bfloat16 for its own work."""
-    allowed = {each: each.fp32_precision for each in (torch.backends.cuda.matmul, torch.backends.mkldnn.matmul)}
+    allowed = {each: each.fp32_precision for each in (torch.backends.cuda.matmul, torch.backends.mkldnn.matmul)}  # type: ignore[attr-defined]
     lowered = {each: precision for each, precision in allowed.items() if precision in ("tf32", "bf16")}
     with torch.inference_mode(), torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
         for each in lowered:
@@ -242,10 +242,14 @@ def _joined(slices: Sequence[dict[str, Generated]], along: int) -> tuple[dict[st
     answers, scatters = {}, {}
     for name in slices[0]:
         pieces = [some[name] for some in slices]
-        answers[name] = torch.cat([each.change + each.baseline[:, :, None] for each in pieces], along).cpu().numpy()
+        answers[name] = _cat([each.change.double().add_(each.baseline[:, :, None]) for each in pieces], along)
         if sizes := [each.scatter for each in pieces if each.scatter is not None]:
-            scatters[name] = torch.cat(sizes, along).cpu().numpy()
+            scatters[name] = _cat(sizes, along)
     return answers, scatters
+
+
+def _cat(parts: list[Tensor], along: int) -> np.ndarray:
+    return (torch.cat(parts, along) if len(parts) > 1 else parts[0]).cpu().numpy()
 
 
 def _read_off(solutions: dict[str, Solution], task: Task, at: dict[str, Points], reason: str) -> Prediction:

@@ -1,6 +1,7 @@
 """One variable of one question as whole functions, which can be read off at any points."""
 
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 import torch
@@ -43,6 +44,12 @@ class Solution:
     def _interpolated(self, values: Float[np.ndarray, "sample grid"], points: Points) -> Float[np.ndarray, "sample _"]:
         if np.array_equal(points, self.variable.grid):
             return values
-        indices, weights = stencil(self.variable, torch.tensor(points), self.nodes)
+        indices, weights = _stencil(self.variable, points.astype(float).tobytes(), self.nodes)
         matrix = weights.new_zeros(len(points), self.variable.size).scatter_add_(1, indices, weights)
         return (torch.from_numpy(values).double() @ matrix.T).numpy()
+
+
+@lru_cache(maxsize=32)
+def _stencil(variable: Variable, points: bytes, nodes: int) -> tuple[torch.Tensor, torch.Tensor]:
+    """The questions of a table are mostly asked at the same points."""
+    return stencil(variable, torch.tensor(np.frombuffer(points).reshape(-1, len(variable.axes))), nodes)

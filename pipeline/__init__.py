@@ -16,3 +16,5 @@ os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")
 if os.environ.get("RAY_ADDRESS", "") in ("", "local"):
     # Despite its name, this is what keeps an embedded Ray on loopback, on Linux too.
     os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+    # One more process to start, which watches for nodes that are being taken away.
+    os.environ.setdefault("RAY_TRAIN_ENABLE_PREEMPTION_WATCHER", "0")

@@ -5,12 +5,11 @@ from hypothesis import strategies as st
 from scipy import optimize
 
 from genicon_models import InputError
-from pipeline.config.equations import ConservationLaw
 from pipeline.config.grid import Axis
 from pipeline.config.loading import load_experiment
 from pipeline.equations.instances import Instances
 from pipeline.equations.kernels import ring
-from pipeline.equations.solvers import solve_conservation_law
+from pipeline.equations.solvers.conservation_law import ConservationLaw
 from tests.equations import drawn
 from tests.helpers import reference_file
 
@@ -27,7 +26,7 @@ def evolve(initial, abc, until, frames=2, dtype=np.float32, **settings):
     values = {name: np.reshape(value, (-1, 1, 1, 1)) for name, value in zip("abc", abc, strict=True)}
     equation = ConservationLaw(kind="conservation_law", unknown="u", flux=CUBIC, initial="start", **settings)
     instances = Instances((len(initial), 1), grid, values | {"start": initial[:, None, None]})
-    return solve_conservation_law(equation, instances, dtype)["u"][:, 0]
+    return equation.solve(instances, dtype)["u"][:, 0]
 
 
 def centres(cells):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pydantic import ValidationError
 
 from genicon_models.errors import InputError, suggest
-from pipeline.config.equations import Imported, Mixture
+from pipeline.config.equations import Imported, Mixture, PythonFunction
 from pipeline.config.experiment import Experiment
 
 
@@ -58,7 +58,7 @@ def to_simulate(experiment: Experiment) -> list[Experiment]:
 
 def _checked(member: Membership) -> Membership:
     key, family, mixture = f"equation.members.{member.name}", member.family, member.mixture
-    if isinstance(family.equation, Mixture | Imported) or family.equation.kind == "python":
+    if isinstance(family.equation, Mixture | Imported | PythonFunction):
         raise InputError(f"{key}: a member needs a built-in solver, and this one's kind is {family.equation.kind}.")
     if mixture.operator or mixture.pair or mixture.observe or mixture.constants:
         raise InputError("a mixture draws and observes nothing itself. Move its priors to the members' configs.")

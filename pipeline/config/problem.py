@@ -9,8 +9,9 @@ from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 from genicon_models.errors import InputError, suggest
 from genicon_models.expressions.parsing import draws_each_point, is_condition, parse
 from genicon_models.expressions.scope import Coordinates, Scope
-from pipeline.config.equations import Equation, Imported
+from pipeline.config.equations import Imported
 from pipeline.config.grid import AxisOrList
+from pipeline.config.kinds import Equation
 from pipeline.config.sections import Expression, Name, Number, Section, expression_or
 
 

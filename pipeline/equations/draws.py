@@ -11,20 +11,12 @@ from pipeline.config.problem import Prior, Problem
 from pipeline.equations.instances import Instances
 from pipeline.equations.observation import measure, thin
 from pipeline.equations.priors import Field
-from pipeline.equations.solvers import solve
+from pipeline.equations.solving import solve
 
 MAX_REDRAWS = 1000
 LARGEST = float(np.finfo(np.float32).max)
 # A solution this many times the size of its block's median, and of 1, has run away even if it is still finite.
 RUNAWAY = 1e6
-_HINTS = {
-    "ode": "If there is one: a stiff system needs `method: stiff`, and fixed steps more `substeps`; keep roots in "
-    "their domain, as in sqrt(maximum(h, 0)); and smooth a switch on an unknown, as in tanh(v/0.01) for sign(v).",
-    "boundary_value": "If there is one: it may have a layer that is too thin for the grid, or need a `guess` near it. "
-    "Check too that the residual has a second derivative.",
-    "conservation_law": "If there is one: it may need over a million steps a frame, or a shorter `time_step` or `cfl`.",
-    "elliptic": "The diffusion must be above 0 and the reaction 0 or more, at every point.",
-}
 
 
 @dataclass(frozen=True)
@@ -50,7 +42,7 @@ def attempt(problem: Problem, operators: Instances, ceilings: Mapping[str, float
         failed = ~np.all([size <= LARGEST for size in sizes.values()], axis=0)
         if failed.any():
             instances.causes.add(
-                f"The solver found no finite solution. {_HINTS.get(problem.equation.kind, '')}".strip()
+                f"The solver found no finite solution. {getattr(problem.equation, 'hint', '')}".strip()
             )
         ceilings = ceilings or {name: _ceiling(size) for name, size in sizes.items()}
         if accept := problem.equation.accept:

@@ -2,6 +2,7 @@
 
 import argparse
 import errno
+import gc
 import os
 import re
 import shlex
@@ -19,6 +20,7 @@ from pipeline.runtime.outages import PATIENCE, WAIT_MINUTES
 from pipeline.runtime.stopping import Terminated, stoppable
 
 BAD_INPUT, FAILED, INTERRUPTED, TERMINATED = 2, 1, 130, 143
+YOUNG_OBJECTS = 50_000
 
 
 def _minutes(text: str) -> float:
@@ -56,6 +58,8 @@ class Command:
 
     def main(self, argv: Sequence[str] | None = None, program: str | None = None) -> int:
         argv = sys.argv[1:] if argv is None else argv
+        # Imports make a million objects that live to the end. Searching them for garbage is slow.
+        gc.set_threshold(YOUNG_OBJECTS)
         parser = _Parser(prog=program or f"python -m {self.module}", description=self.summary)
         self.add_arguments(parser)
         add = parser.add_argument

@@ -15,7 +15,7 @@ from pipeline.config.grid import Axis
 from pipeline.config.loading import load_experiment, shipped_configs
 from pipeline.equations.gaussian_process import Kernel, correlate
 from pipeline.equations.instances import Instances
-from pipeline.equations.solvers import solve
+from pipeline.equations.solving import solve
 from pipeline.scoring.distance import Posterior
 from pipeline.scoring.importance import posterior_draws
 from pipeline.tables.prompts import Posed
@@ -105,7 +105,7 @@ def _rate_modes(axis: Axis) -> Float64[np.ndarray, "term point"]:
     return (sizes[:, None] * modes)[:KARHUNEN_LOEVE_TERMS]
 
 
-def _unknown_rate(experiment: Experiment, posed: Posed) -> Prediction:
+def unknown_rate(experiment: Experiment, posed: Posed, sampler: Callable[..., Any] = posterior_draws) -> Prediction:
     """There is no closed form, so the leading terms of the rate k(x) are sampled."""
     axis, scalars = experiment.grid["x"], list(posed.question.given)
     modes, sigma = _rate_modes(axis), float(experiment.observations["u"].noises["noise_per_point"])
@@ -117,7 +117,7 @@ def _unknown_rate(experiment: Experiment, posed: Posed) -> Prediction:
         conditions = {name: [pair[name].values for pair in given] for name in scalars}
         return solutions(experiment, conditions | {"k": np.logaddexp(0, terms @ modes)[:, None]})
 
-    draws = posterior_draws(lambda terms: (under(terms, posed.demos)[:, pairs, points] - measured) / sigma, len(modes))
+    draws = sampler(lambda terms: (under(terms, posed.demos)[:, pairs, points] - measured) / sigma, len(modes))
     smooth, at = under(draws, [posed.question.given])[:, 0], posed.question.at
     return Prediction(smooth + sigma * point_noise(len(smooth), at["u"], (0, 0)), at, noise_free=smooth)
 
@@ -128,5 +128,5 @@ _KNOWN: dict[str, Callable[[Experiment, Posed], Prediction]] = {
     "poisson_noisy": _noisy_offset,
     "poisson_random_boundary": _random_boundary,
     "poisson_two_peaks": _two_peaks,
-    "reaction_diffusion": _unknown_rate,
+    "reaction_diffusion": unknown_rate,
 }

@@ -18,7 +18,7 @@ from pipeline.registry.client import open_client
 from pipeline.registry.registration import Registered, register
 from pipeline.registry.tracking import Run, tracked
 from pipeline.runtime.claims import claimed
-from pipeline.runtime.cluster import check_device
+from pipeline.runtime.cluster import check_device, joins_a_cluster
 from pipeline.runtime.console import Progress, counted, now, say
 from pipeline.runtime.home import Home
 from pipeline.runtime.nodes import require_shared
@@ -30,9 +30,10 @@ from pipeline.stages.validation import validate, validation_identity
 from pipeline.store.mixtures import views_of
 from pipeline.store.reading import Store
 from pipeline.training.checkpoints import Checkpoints
-from pipeline.training.crew import Workers, choose_workers, require_stores
+from pipeline.training.crew import Workers, choose_workers, is_brief, require_stores, this_process
 from pipeline.training.job import Job, Tick
 from pipeline.training.plan import make_plan
+from pipeline.training.recovery import see_through
 from pipeline.training.survey import survey
 
 
@@ -46,14 +47,15 @@ def train(lesson: Lesson, home: Home, wanted_workers: int | None, device: str) -
     components = survey(lesson.stores, views, start and start.spec.variables)
     require_shared(home.root)
     client = open_client(home)
-    workers = choose_workers(wanted_workers, device, lesson.experiment.train.batch)
-    require_stores(lesson.stores)
-    plan, plan_for_one = (
-        make_plan(
-            lesson.experiment.train, replace(workers, count=count), views, components, start and start.spec.architecture
-        )
-        for count in (workers.count, 1)
-    )
+
+    def plan_for(workers: Workers) -> Plan:
+        return make_plan(lesson.experiment.train, workers, views, components, start and start.spec.architecture)
+
+    workers = this_process(device)
+    if wanted_workers or joins_a_cluster() or not is_brief(plan_for(workers), workers.on_gpus):
+        workers = choose_workers(wanted_workers, device, lesson.experiment.train.batch)
+        require_stores(lesson.stores)
+    plan = plan_for(workers)
     if start:
         model = adapted(start, components)
     else:
@@ -63,7 +65,7 @@ def train(lesson: Lesson, home: Home, wanted_workers: int | None, device: str) -
     # A training is known by all that shapes it but the number of workers, unless it was begun under a name with that.
     settings = lesson.run_settings(plan.settings())
     if not _checkpoints(home, lesson, settings).written():
-        settings = lesson.run_settings(plan_for_one.settings())
+        settings = lesson.run_settings(plan_for(replace(workers, count=1)).settings())
     checkpoints = _checkpoints(home, lesson, settings)
     job = Job(plan=plan, stores=lesson.stores, views=views, untrained=pack_model(model, {}))
     with claimed(f"{checkpoints.location}.lock", f"the same training of {lesson.name}"):
@@ -128,8 +130,6 @@ def _announce(lesson: Lesson, plan: Plan, workers: Workers, model: OperatorModel
 
 
 def _fit(job: Job, workers: Workers, checkpoints: Checkpoints, run: Run) -> tuple[OperatorModel, Tick]:
-    from pipeline.training.recovery import see_through
-
     run.client.set_tag(run.id, "hardware", str(workers))
     with Progress("Training", 1) as progress, run.curves() as log_metrics:
 

@@ -18,6 +18,7 @@ from genicon_models.learning.learners import Learner, Team, own_lanes, worker_co
 from pipeline.runtime.errors import DivergedError
 from pipeline.runtime.memory import reuse_freed_memory
 from pipeline.store.streaming import ShardStream
+from pipeline.training.crew import Workers
 from pipeline.training.job import CLOCK, CRITIC_STATE, CRITIC_WEIGHTS, STATE, Checkpoint, Job, Tick
 
 TICK_SECONDS = 2
@@ -100,6 +101,22 @@ class Rank:
             return seconds
         dist.broadcast(clock := torch.full((), seconds, dtype=torch.float64, device=self.device), src=0)
         return float(clock)
+
+
+def train_here(
+    job: Job,
+    workers: Workers,
+    start: Checkpoint | None,
+    on_tick: Callable[[Tick], None],
+    on_checkpoint: Callable[[Checkpoint], None],
+) -> None:
+    """As the only rank, in this process."""
+    rank, threads = Rank(job, torch.device("cuda:0" if workers.on_gpus else "cpu"), start), torch.get_num_threads()
+    torch.set_num_threads(min(threads, workers.threads))
+    try:
+        rank.train(on_tick, lambda: on_checkpoint(rank.save()))
+    finally:
+        torch.set_num_threads(threads)
 
 
 def _require(finite: bool, step: int) -> None:

@@ -8,7 +8,7 @@ from pipeline.runtime.errors import RESUMABLE, DivergedError, StageFailedError, 
 from pipeline.training.checkpoints import Checkpoints
 from pipeline.training.crew import Workers, regroup
 from pipeline.training.job import Checkpoint, Job, Tick
-from pipeline.training.launch import launch
+from pipeline.training.loop import train_here
 
 # With no new checkpoint between them.
 MOST_LOSSES = 3
@@ -16,6 +16,10 @@ MOST_LOSSES = 3
 
 def see_through(job: Job, first: Workers, checkpoints: Checkpoints, on_tick: Callable[[Tick], None]) -> Checkpoint:
     """From the latest checkpoint, if there is one, to the last."""
+    if first.here:
+        launch = train_here
+    else:
+        from pipeline.training.launch import launch
     latest, workers, losses = checkpoints.latest(), first, 0
     if latest:
         say(f"Continuing from {_place(latest)}, in {checkpoints.location}.")
