@@ -2,7 +2,8 @@
 
 `simulate` is timed as a whole command, from the start of Python to the finished store. A baseline draws the same
 priors and solves by the same scheme. It is timed after its imports, has a process pinned to each core, and gets the
-best of several batch sizes, and writes a like Zarr store. Each equation is rewritten as an expression never seen before.
+best of several batch sizes, and writes a like Zarr store. Each equation is
+rewritten as an expression never seen before.
 """
 
 import multiprocessing

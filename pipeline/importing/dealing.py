@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -51,7 +52,7 @@ class Deal:
         dealt = runs[random.permutation(len(counts))[runs[:, 0]].argsort(kind="stable")]
         return cls(source, pairs, dealt[places.argsort()])
 
-    @property
+    @cached_property
     def parameters(self) -> list[str]:
         named = dict.fromkeys(name for operator in self.source.operators for name in operator.parameters)
         return [*named, *[ORIGIN] * (len(self.origins) > len(self.source.operators))]
