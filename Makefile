@@ -4,7 +4,7 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 TORCH := $(shell grep '^torch==' constraints.txt)
 
-.PHONY: setup demo test faults minio lint benchmarks
+.PHONY: setup demo test faults test-install minio lint benchmarks
 
 setup: .venv/ready
 
@@ -16,6 +16,10 @@ test: setup
 
 faults: setup minio
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile tests/faults
+
+# Installs the wheel, with all that it needs, into a new environment.
+test-install: setup
+	$(BIN)/python -m pytest tests/installed
 
 # An S3 server, for the fault tests and cluster/local.py. One on the PATH will do.
 minio: setup
@@ -30,8 +34,7 @@ lint: setup
 
 benchmarks: setup
 	$(PIP) --editable '.[benchmarks]'
-	$(BIN)/python -m benchmarks.simulation
-	$(BIN)/python -m benchmarks.smooth_simulation
+	$(BIN)/python -m benchmarks $(PARTS)
 
 # On Linux the usual torch brings gigabytes of CUDA, so without a GPU the CPU build is installed first,
 # if PyTorch's own index can be reached.

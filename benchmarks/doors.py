@@ -30,10 +30,12 @@ def served(model: Predictor, name: str) -> mlflow.pyfunc.PyFuncModel:
     return mlflow.pyfunc.load_model(f"models:/{name}/{version}")
 
 
-def ask_singly(model: Predictor, posed: list[Posed], steps: int) -> None:
-    for arguments in map(arguments_of, posed):
-        for answer in model.rollout(*arguments, steps) if steps else [model.sample(*arguments)]:
-            _ = answer.mean, answer.std, answer.quantile(list(QUANTILES.values())), answer.trusted
+def ask(model: Predictor, posed: list[Posed], steps: int) -> None:
+    prompts = map(arguments_of, posed)
+    for answer in (
+        [step for each in prompts for step in model.rollout(*each, steps)] if steps else model.sample_many(prompts)
+    ):
+        _ = answer.mean, answer.std, answer.quantile(list(QUANTILES.values())), answer.trusted
 
 
 def main() -> None:
@@ -47,7 +49,7 @@ def main() -> None:
             seconds = [
                 command_seconds(f"{command} --prompts prompts.csv" + f" --rollout {steps}" * bool(steps)),
                 timed(partial(flavour.predict, table, params={"rollout": steps}), repeats),
-                timed(partial(ask_singly, model, posed, steps), repeats),
+                timed(partial(ask, model, posed, steps), repeats),
             ]
             show(f"`{name}`" + f", {steps} steps" * bool(steps), f"{prompts:,}", *(f"{each:.3g}" for each in seconds))
     for operators in (5, 1000):

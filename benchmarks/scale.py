@@ -85,7 +85,7 @@ def compare_sizes(folder: Path) -> None:
         # Training takes about one prompt from each operator.
         stages = {
             "simulate": f"pipeline.simulate ode --operators {operators} --home {home}",
-            "train": f"pipeline.train --steps {operators // BATCH} {NETWORK} --home {home}",
+            "train": f"pipeline.train --workers 2 --steps {operators // BATCH} {NETWORK} --home {home}",
             "batch_sample": f"{sample} --prompts {table}",
             # Left to itself only the larger job starts Ray, whose processes take memory whatever the size.
             "batch_sample, one worker": f"{sample} --prompts {table} --workers 1",

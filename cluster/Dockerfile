@@ -1,5 +1,5 @@
 # One image for the head, CPU nodes and GPU nodes. From the project's root:
-#   docker build --file cluster/Dockerfile --tag REGISTRY/genicon:0.6.0 .
+#   docker build --file cluster/Dockerfile --tag REGISTRY/genicon:0.7.0 .
 FROM python:3.14-slim-trixie
 
 # The cluster launcher copies files with rsync over SSH, and KubeRay's probes call wget.

@@ -15,7 +15,7 @@ auth:
   ssh_user: ubuntu
 
 docker:
-  image: REGISTRY/genicon:0.6.0
+  image: REGISTRY/genicon:0.7.0
   container_name: genicon
   run_options:
     - --ulimit nofile=65536:65536

@@ -61,7 +61,7 @@ spec:
           containers:
             - &node
               name: ray
-              image: REGISTRY/genicon:0.6.0
+              image: REGISTRY/genicon:0.7.0
               envFrom:
                 - configMapRef: {name: genicon}
                 - secretRef: {name: genicon}

@@ -69,6 +69,7 @@ def _unscaled(values: Float[Tensor, "*values"], unit: float) -> Float[Tensor, "*
 class OperatorModel[Summary](nn.Module, ABC):
     # Whether a training step never waits for the device, so that a CUDA graph can replay it.
     replayable = True
+    # Whether its errors are so large that bfloat16's three digits cost nothing.
     takes_bfloat16 = True
     # Whether each sample takes a pass of all the layers, so that training and the trust check make do with fewer.
     samples_are_dear = False

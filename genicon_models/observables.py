@@ -17,7 +17,7 @@ from genicon_models.expressions.scope import Scope
 from genicon_models.prompts import point_keys
 from genicon_models.quantiles import quantiles
 from genicon_models.solution import Solution
-from genicon_models.spec import Axis, Task, Variable
+from genicon_models.spec import Axis, Task, Variable, coordinates_of
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ def check_observable(text: str, variables: Mapping[str, Variable], tasks: Sequen
     """Whether the expression is one number of the answer to some of the `tasks`."""
     predicted = [name for task in tasks for name in task.qoi]
     shown = {name: variables[name] for task in tasks for name in task.variables}
-    scope = Scope(list(dict.fromkeys(along for variable in shown.values() for along in variable.coordinates)))
+    scope = Scope(coordinates_of(shown))
     for name, variable in shown.items():
         scope.define(name, name, variable.coordinates)
         if variable.axes and (called := re.search(rf"\b{name}\s*\((\w+\s*=)?([^()]*)", text)):

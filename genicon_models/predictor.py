@@ -1,7 +1,6 @@
 """The one prediction path, behind the Python API, the batch job and the MLflow model."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
@@ -12,10 +11,11 @@ from jaxtyping import Float, Float64
 from torch import Tensor
 
 from genicon_models.collation import SAMPLE_BUDGET, Asked, Part, batches, collate
-from genicon_models.errors import InputError
+from genicon_models.errors import InputError, blaming
 from genicon_models.limits import MAX_SAMPLES
 from genicon_models.model import Context, Generated, OperatorModel
 from genicon_models.noise import question_noise
+from genicon_models.precision import full_precision
 from genicon_models.prediction import Deferred, Prediction
 from genicon_models.prompts import Prompt, Question, as_pair, as_points, check_demo, choose_task
 from genicon_models.rollouts import Rollout, next_step
@@ -34,21 +34,6 @@ class Step:
     answers: dict[str, Float64[np.ndarray, "prompt question sample _"]]
     scatters: dict[str, Float[np.ndarray, "prompt question sample _"]]
     conditions: dict[str, Float64[np.ndarray, "prompt question #sample _"]]
-
-
-@contextmanager
-def _predicting() -> Iterator[None]:
-    """With all of float32's digits, even in a program that has allowed TF32 or bfloat16 for its own work."""
-    allowed = {each: each.fp32_precision for each in (torch.backends.cuda.matmul, torch.backends.mkldnn.matmul)}  # type: ignore[attr-defined]
-    lowered = {each: precision for each, precision in allowed.items() if precision in ("tf32", "bf16")}
-    with torch.inference_mode(), torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
-        for each in lowered:
-            each.fp32_precision = "ieee"
-        try:
-            yield
-        finally:
-            for each, precision in lowered.items():
-                each.fp32_precision = precision
 
 
 class Predictor:
@@ -77,6 +62,25 @@ class Predictor:
         """
         return self._answer_one(self._prompt(demos, question, at, task), samples, seed, noise_free, None)[0]
 
+    def sample_many(
+        self,
+        prompts: Iterable[Sequence[Any]],
+        at: Any = None,
+        *,
+        samples: int = DEFAULT_SAMPLES,
+        seed: int = 0,
+        task: str | None = None,
+        noise_free: bool = False,
+    ) -> list[Prediction]:
+        """As `sample` for each (demos, question), but in batches."""
+        asked = []
+        for index, prompt in enumerate(prompts):
+            with blaming(f"prompts[{index}]"):
+                if not isinstance(prompt, tuple | list) or len(prompt) != 2:
+                    raise InputError("give each prompt as (demos, question).")
+                asked.append(self._prompt(prompt[0], prompt[1], at, task))
+        return [first for (first,) in self.answer(asked, samples, seed, noise_free)]
+
     def rollout(
         self,
         demos: Sequence[Mapping[str, Any]],
@@ -98,7 +102,8 @@ class Predictor:
     ) -> list[Prediction]:
         """Each step. The trust check takes longer than the samples do, so it waits until its result is read."""
 
-        @_predicting()
+        @torch.inference_mode()
+        @full_precision()
         def check() -> str:
             return reasons_to_doubt(self.model, self._read(next(batches(self.spec, [prompt], samples))))[0][0]
 
@@ -156,7 +161,8 @@ class Predictor:
             for index, prompt in enumerate(prompts)
         ]
 
-    @_predicting()
+    @torch.inference_mode()
+    @full_precision()
     def _answer_batch(
         self, parts: Sequence[Part], samples: int, seed: int, noise_free: bool, check: bool, rollout: Rollout | None
     ) -> dict[tuple[int, int], Prediction]:

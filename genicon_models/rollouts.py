@@ -41,18 +41,21 @@ class Rollout:
         if spec.architecture.token_per_point:
             raise InputError("Networks with a token for each point have no rollouts. Train a compact one.")
         feeds = {name: _feeds(spec, config.get("views", {}), name) for name in spec.tasks}
-        rollout = cls(int(steps), {name: found for name, found in feeds.items() if found})
-        if not rollout.feeds:
-            rollout.feeds_of(next(iter(spec.tasks)))
-        return rollout
+        if not any(feeds.values()):
+            raise _cannot_roll_out(next(iter(feeds)))
+        return cls(int(steps), {name: found for name, found in feeds.items() if found})
 
     def feeds_of(self, task: str) -> dict[str, str]:
         if task not in self.feeds:
-            raise InputError(
-                f"The task '{task}' cannot be rolled out, since its answer is not another frame of its condition. "
-                "Use a model such as pretrained:conservation_any_flux, or train one on views that take a `frame`."
-            )
+            raise _cannot_roll_out(task)
         return self.feeds[task]
+
+
+def _cannot_roll_out(task: str) -> InputError:
+    return InputError(
+        f"The task '{task}' cannot be rolled out, since its answer is not another frame of its condition. "
+        "Use a model such as pretrained:conservation_any_flux, or train one on views that take a `frame`."
+    )
 
 
 def _feeds(spec: ModelSpec, views: Mapping[str, Any], name: str) -> dict[str, str]:

@@ -1,7 +1,7 @@
 """Everything needed to rebuild a model but its weights."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
@@ -90,6 +90,10 @@ class Variable:
         return lattice([np.array(axis.grid) for axis in self.axes])
 
 
+def coordinates_of(variables: Mapping[str, Variable]) -> list[str]:
+    return list(dict.fromkeys(name for variable in variables.values() for name in variable.coordinates))
+
+
 def lattice(axes: Sequence[Float64[np.ndarray, " _"] | Sequence[float]]) -> Points:
     """Every combination of positions, with the last coordinate varying fastest."""
     if not axes:
@@ -172,7 +176,7 @@ class ModelSpec:
 
     @property
     def coordinates(self) -> list[str]:
-        return list(dict.fromkeys(name for variable in self.variables.values() for name in variable.coordinates))
+        return coordinates_of(self.variables)
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "ModelSpec":

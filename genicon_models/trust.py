@@ -16,6 +16,7 @@ from torch import Tensor
 from genicon_models.batch import Batch
 from genicon_models.cross_check import cross_check
 from genicon_models.model import Context, OperatorModel
+from genicon_models.precision import full_precision
 from genicon_models.resemblance import excess, oddness, smallness, unlike_training
 
 
@@ -74,6 +75,7 @@ def reasons_to_doubt(model: OperatorModel, context: Context) -> list[list[str]]:
 
 
 @torch.inference_mode()
+@full_precision()
 def find_limits(model: OperatorModel, batches: Iterable[Batch], operators: int) -> dict[str, dict[str, float]]:
     """From training batches of so many held-out operators, which have every number of demos, gaps and rounding."""
     seen: dict[tuple[str, str, Kind], list[float]] = defaultdict(list)

@@ -4,10 +4,11 @@ import socket
 from pathlib import Path
 
 import mlflow
+import numpy as np
 import pandas as pd
 import pytest
 
-from genicon_models import InputError
+from genicon_models import InputError, load
 from pipeline.registry.client import open_client
 from pipeline.registry.models import find_model
 from pipeline.registry.registration import register
@@ -115,3 +116,23 @@ def test_an_unreachable_tracking_server_is_reported_before_ray_starts(user, firs
         refused = user.run("python -m pipeline.train", status=2, MLFLOW_TRACKING_URI=address)
     assert "Check MLFLOW_TRACKING_URI" in refused.err
     assert len(refused.processes) == 1
+
+
+def test_a_brief_training_does_without_ray_and_learns_the_same(user, home):
+    brief = user.run("genicon train --steps 40 --name brief")
+    assert len(brief.processes) == 1
+    scores = [
+        find_model(name, home).predictor.card["validation"]["forward"]["u"] for name in ("brief", "poisson_noisy")
+    ]
+    assert scores[0]["crps"] == pytest.approx(scores[1]["crps"], rel=0.05)
+
+
+def test_the_pyfunc_rolls_out_as_python_does(tmp_path):
+    home, model, x = Home(str(tmp_path)), load("pretrained:conservation_laws"), np.arange(100) / 100
+    with tracked(open_client(home), home, "ring", "key", {}) as run:
+        register(run, home, model.model, {**model.card, "name": "ring"}, "", 0.0)
+    table = pd.DataFrame({"pair": 1, "x": x, "u": np.sin(2 * np.pi * x), "u_next": np.nan})
+    served = mlflow.pyfunc.load_model("models:/ring/1").predict(table, params={"samples": 8, "rollout": 2})
+    steps = model.rollout([], {"u": (x, table["u"])}, 2, samples=8)
+    np.testing.assert_allclose(served["mean"], np.concatenate([step.mean for step in steps]), atol=1e-4)
+    assert list(served["step"].unique()) == [1, 2]

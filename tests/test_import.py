@@ -7,6 +7,8 @@ import pytest
 import xarray
 
 from pipeline.cli import COMMANDS
+from pipeline.importing.dealing import Deal
+from pipeline.importing.source import Operator, Source
 from pipeline.store import layout
 from pipeline.store.reading import Store
 from pipeline.store.views import Views
@@ -242,3 +244,17 @@ def test_a_damaged_file_is_named(run, tmp_path, name, content, capsys):
     (tmp_path / name).write_bytes(content)
     run(name, status=2)
     assert name in capsys.readouterr().err
+
+
+def test_each_operator_is_looked_at_a_fixed_number_of_times():
+    class Counted(dict):
+        looks = 0
+
+        def __iter__(self):
+            Counted.looks += 1
+            return super().__iter__()
+
+    operator = Operator("one", 2, lambda pairs: {"u": np.ones((2, 9))}, Counted(a=1.0))
+    deal = Deal.of(Source({"x": X}, {"u": ("x",)}, [operator] * 200), None)
+    assert deal.shard(range(200))["a"].sum() == 200
+    assert Counted.looks <= 3 * 200

@@ -1,8 +1,12 @@
 """The parts of a step, without a store. With a GPU these run there too."""
 
+import os
+import subprocess
+import sys
 from contextlib import nullcontext
 from copy import deepcopy
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import pytorch_optimizer
@@ -110,3 +114,26 @@ def test_graphs_take_the_steps_that_single_kernels_do(problem, network, objectiv
         losses.append([team.take_step(episodes, step, 0.1) for step in range(25)])
     assert len(team.learners[-1].differentiate.recorded) > 2
     assert losses[1] == pytest.approx(losses[0], rel=1e-3, abs=1e-4)
+
+
+@pytest.mark.parametrize(("problem", "network"), REPLAYED)
+def test_only_rough_problems_are_trained_in_bfloat16(problem, network):
+    model, plan = problem().untrained(network, on_gpus=False, **SMALL)
+    losses = []
+    for bfloat16 in (False, True):
+        team = Team(deepcopy(model), replace(plan, bfloat16=bfloat16), problem())
+        losses.append(team.take_step(team.feed(0), 0, 0.0))
+    assert (losses[0] != losses[1]) == ((problem, network) == (shocks, "compact"))
+
+
+def test_the_gpu_benchmark_needs_nothing_of_the_pipeline():
+    program = """
+import sys, torch
+from benchmarks.gpu import report
+report("least_squares", torch.device("cpu"), 0.01, batch=8)
+print("loaded:", *{"pipeline", "scipy", "pydantic", "zarr", "numba", "pytorch_optimizer"} & set(sys.modules))
+"""
+    options = {"cwd": Path(__file__).parent.parent, "env": os.environ | {"OMP_NUM_THREADS": "1"}}
+    printed = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, **options).stdout
+    assert "prompts a second" in printed
+    assert printed.endswith("loaded:\n")

@@ -12,7 +12,7 @@ from pipeline.runtime.cluster import Capacity
 from pipeline.runtime.errors import StageFailedError
 from pipeline.training import loop
 from pipeline.training.checkpoints import Checkpoints
-from pipeline.training.crew import fit_workers
+from pipeline.training.crew import fit_workers, is_brief
 from pipeline.training.loop import Rank
 from tests.helpers import flat, make_job, process_group, train_here
 
@@ -153,3 +153,17 @@ def test_icon_learns_the_posterior_mean(poisson_store):
     icon = train_here(poisson_store, model="icon", steps=400, batch=64, width=32, depth=2, learning_rate=1e-2)
     # The CRPS of the exact mean alone is √2 times the posterior's, where that is normal.
     assert compare(icon, prompts=100, seed=1).crps_ratio == pytest.approx(math.sqrt(2), rel=0.04)
+
+
+@pytest.mark.parametrize(
+    ("settings", "brief"),
+    [
+        ({}, False),
+        ({"minutes": 1}, True),
+        ({"steps": 1000}, True),
+        ({"steps": 1000, "batch": 512}, False),
+        ({"steps": 200, "network": "decoder"}, False),
+    ],
+)
+def test_only_a_short_budget_is_brief(coarse_store, settings, brief):
+    assert is_brief(make_job(coarse_store, **settings).plan, on_gpus=False) == brief

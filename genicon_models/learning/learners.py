@@ -1,6 +1,7 @@
 """Each network that a run trains, with its gradient and its optimiser, kept in step across the workers."""
 
 from collections.abc import Callable, Generator, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from itertools import count, cycle, islice
@@ -17,6 +18,7 @@ from genicon_models.learning.methods import Player
 from genicon_models.learning.plan import Plan
 from genicon_models.learning.replay import EpisodeReplays
 from genicon_models.model import OperatorModel
+from genicon_models.precision import full_precision
 
 
 def worker_count() -> int:
@@ -93,6 +95,7 @@ class Team:
         self.device, self.lanes = model.device, own_lanes(plan)
         if on_gpu := self.device.type == "cuda":
             torch.cuda.set_device(self.device)
+        plan = replace(plan, bfloat16=plan.bfloat16 and model.takes_bfloat16)
         players = import_module(f"genicon_models.objectives.{plan.objective}").players(model.train(), plan)
         self.learners = [Learner(player, plan, graphs and on_gpu and model.replayable) for player in players]
         self.turns: Sequence[Learner] = [each for each in self.learners for _ in range(each.method.updates_per_step)]
@@ -113,6 +116,7 @@ class Team:
         numbers = (step * turns + (step + turn) % turns for step in count(first_step) for turn in range(turns))
         return feed(partial(self.episodes.at, lanes=self.lanes, device=self.device), numbers, self.device)
 
+    @full_precision()
     def take_step(self, episodes: Iterator[Episode], step: int, progress: float) -> float:
         """Returns the loss."""
         try:

@@ -34,6 +34,7 @@ class CompactModel(OperatorModel[Questions]):
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__(spec)
         architecture = spec.architecture
+        self.takes_bfloat16 = architecture.patches > 1 or any(spec.variables[name].noisy for name in spec.predicted)
         self.embed = nn.Linear(sum(codec.inputs for codec in self.codecs.values()), architecture.width)
         self.asked = nn.Parameter(torch.zeros(len(spec.tasks), architecture.width))
         self.trunk = Trunk(architecture, spec.periodic)

@@ -13,13 +13,13 @@ import pandas as pd
 from jaxtyping import Float64
 
 from genicon_models.errors import InputError
-from genicon_models.spec import Axis, Variable
+from genicon_models.spec import Axis, Variable, coordinates_of
 from pipeline.importing.source import Operator, Pairs, Positions, Source
 from pipeline.runtime.shelf import Shelf
 from pipeline.tables.blocks import in_blocks
 from pipeline.tables.cells import Sheet, is_prose, plain_name
 from pipeline.tables.naming import Naming
-from pipeline.tables.rows import LABELS, Numbers, coordinates_of, gather_rows
+from pipeline.tables.rows import LABELS, Numbers, gather_rows
 
 COORDINATES = ("t", "x", "y")
 # Where pairs have positions of their own, the grid has this many points for each of a typical pair, up to a limit.

@@ -14,19 +14,35 @@ from pipeline.report.style import BLUE, GREY, INK, ORANGE, as_svg, panels
 @as_svg
 def demos_figure(by_demos: Mapping[int, Mapping[str, Any]], label: str) -> Figure:
     figure, ((errors, scores),) = panels(1, 2, 2.8)
-
-    def line(axes: Axes, key: str, **style: Any) -> None:
-        if None not in (values := [figures[key] for figures in by_demos.values()]):
-            axes.plot(list(by_demos), values, marker="o", **style)
-
-    line(errors, "rmse", color=INK, label="error of the mean (RMS)")
-    line(errors, "spread", color=BLUE, linestyle="--", label="predicted spread")
-    line(scores, "crps", color=BLUE)
-    errors.legend()
-    for axes, title in ((errors, "Error and spread"), (scores, "CRPS")):
-        axes.set(title=title, xlabel="demos", ylabel=label, ylim=(0, None))
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    _draw_error_and_spread(errors, by_demos, "demos", label)
+    _draw_scores(scores, by_demos, "crps", color=BLUE)
+    scores.set(title="CRPS", xlabel="demos", ylabel=label, ylim=(0, None))
     return figure
+
+
+@as_svg
+def steps_figure(by_step: Mapping[int, Mapping[str, Any]], label: str) -> Figure:
+    figure, ((errors, coverage),) = panels(1, 2, 2.8)
+    _draw_error_and_spread(errors, by_step, "step", label)
+    coverage.axhline(0.9, linestyle="--", color=GREY)
+    _draw_scores(coverage, by_step, "coverage_90", color=BLUE)
+    coverage.set(title="Truths inside the 90% band", xlabel="step", ylim=(0, 1))
+    coverage.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    return figure
+
+
+def _draw_error_and_spread(axes: Axes, rows: Mapping[int, Mapping[str, Any]], across: str, label: str) -> None:
+    _draw_scores(axes, rows, "rmse", color=INK, label="error of the mean (RMS)")
+    _draw_scores(axes, rows, "spread", color=BLUE, linestyle="--", label="predicted spread")
+    axes.set(title="Error and spread", xlabel=across, ylabel=label, ylim=(0, None))
+    if axes.lines:
+        axes.legend()
+
+
+def _draw_scores(axes: Axes, rows: Mapping[int, Mapping[str, Any]], key: str, **style: Any) -> None:
+    if not np.isnan(values := np.array([figures[key] for figures in rows.values()], float)).all():
+        axes.plot(list(rows), values, marker="o", **style)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
 
 
 @as_svg

@@ -9,8 +9,8 @@ import jinja2
 from genicon_models.predictor import Predictor
 from pipeline.config.experiment import flatten
 from pipeline.report.examples import examples_figure
-from pipeline.report.figures import calibration_figure, demos_figure
-from pipeline.report.rollouts import drawable, space_time_figure, steps_figure
+from pipeline.report.figures import calibration_figure, demos_figure, steps_figure
+from pipeline.report.rollouts import drawable, space_time_figure
 from pipeline.report.style import with_units
 from pipeline.report.verdict import Verdict
 from pipeline.sampling.findings import Findings

@@ -1,36 +1,15 @@
-"""The report's figures of rollouts: scores by step, and one trajectory in space and time."""
+"""One trajectory of a rollout, in space and time."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 from matplotlib.colors import CenteredNorm, Normalize
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import MaxNLocator
 
 from genicon_models.spec import ModelSpec
-from pipeline.report.style import BLUE, GREY, INK, as_svg, panels, with_units
+from pipeline.report.style import as_svg, panels, with_units
 from pipeline.sampling.findings import Example
-
-
-@as_svg
-def steps_figure(by_step: Mapping[int, Mapping[str, Any]], label: str) -> Figure:
-    figure, ((errors, coverage),) = panels(1, 2, 2.8)
-    steps = list(by_step)
-    rmse, spread, covered = (
-        np.array([row[key] for row in by_step.values()], float) for key in ("rmse", "spread", "coverage_90")
-    )
-    errors.plot(steps, rmse, "o-", color=INK, label="error of the mean (RMS)")
-    errors.plot(steps, spread, "o--", color=BLUE, label="predicted spread")
-    errors.set(title="Error and spread", xlabel="step", ylabel=label, ylim=(0, None))
-    errors.legend()
-    coverage.axhline(0.9, linestyle="--", color=GREY)
-    coverage.plot(steps, covered, "o-", color=BLUE)
-    coverage.set(title="Truths inside the 90% band", xlabel="step", ylim=(0, 1))
-    coverage.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-    for axes in (errors, coverage):
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    return figure
 
 
 def drawable(example: Example, spec: ModelSpec) -> list[str]:

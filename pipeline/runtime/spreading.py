@@ -47,9 +47,9 @@ def spread[Item, Result](
     always done here, and their time decides about Ray. If the function is safe to call from several threads,
     `threaded` lets this process use more than one core. If it is `slow_to_load`, a running Ray saves little.
     """
-    worth_seconds = WORTH_RAY_SECONDS if slow_to_load else _worth_ray_seconds(workers, threaded)
+    worth_seconds = WORTH_RAY_SECONDS if slow_to_load else _worth_ray_seconds()
     work, remaining, threads = build(), iter(items), _threads(workers, threaded)
-    busy, done, wanted = 0.0, 0, False
+    busy, done, wanted, began = 0.0, 0, False, (time.monotonic(), time.process_time())
     with ThreadPoolExecutor(threads) as pool:
         # A single thread is this one, so that Ctrl-C need not wait for the item in hand.
         submit = pool.submit if threads > 1 else _deferred
@@ -59,7 +59,12 @@ def spread[Item, Result](
             # The first item also pays for imports and cold caches, so it counts only if it was long in itself.
             done, busy = done + 1, busy + took * (done > 0)
             each = busy / (done - 1) if done > 1 else took * (took > worth_seconds)
-            wanted |= each * (count - done) / threads > worth_seconds and (workers != 1 or joins_a_cluster())
+            saved = each * (count - done) / threads
+            if threads > 1 and not joins_a_cluster():
+                # Processes gain only the share of the cores that Python's lock leaves idle.
+                used = (time.process_time() - began[1]) / (time.monotonic() - began[0]) / _cores(workers)
+                saved *= max(0.01, 1 - used)
+            wanted |= saved > worth_seconds and (workers != 1 or joins_a_cluster())
             pending.extend(submit(_timed, work, item) for item in islice(remaining, 0 if wanted else 1))
             yield result
     if done < count:
@@ -68,17 +73,12 @@ def spread[Item, Result](
 
 def expected_seconds(work_seconds: float, count: int, workers: int | None, *, threaded: bool) -> float:
     """What `spread` would take on this machine, for `count` items that take that long on one core."""
-    here, cores = work_seconds / min(count, _threads(workers, threaded)), min(count, _cores(workers))
-    return (
-        work_seconds / cores + RAY_START_SECONDS if here > _worth_ray_seconds(workers, threaded) and cores > 1 else here
-    )
+    here, spread_out = (work_seconds / min(count, each) for each in (_threads(workers, threaded), _cores(workers)))
+    return spread_out + RAY_START_SECONDS if here - spread_out > _worth_ray_seconds() else here
 
 
-def _worth_ray_seconds(workers: int | None, threaded: bool) -> float:
-    if joins_a_cluster() or is_connected():
-        return WORTH_RUNNING_RAY_SECONDS
-    # Where threads already have every core, processes gain only what Python's lock costs.
-    return WORTH_RAY_SECONDS * (3 if _threads(workers, threaded) == _cores(workers) else 1)
+def _worth_ray_seconds() -> float:
+    return WORTH_RUNNING_RAY_SECONDS if joins_a_cluster() or is_connected() else WORTH_RAY_SECONDS
 
 
 def _cores(workers: int | None) -> int:

@@ -53,7 +53,8 @@ class Findings:
         self.merge(Findings(1, doubts, scores, {}, [example], example if scores else None))
         if posed.later_truths:
             for step, one, answer in by_step([posed], [prediction]):
-                _accumulate(self.by_step, {(name, step): each for name, each in score(one, answer).items()})
+                found = scores if step == 1 else score(one, answer)
+                _accumulate(self.by_step, {(name, step): each for name, each in found.items()})
 
     def add_shocks(self, posed: Posed, prediction: Prediction) -> None:
         """For whole curves in the order of their grid."""

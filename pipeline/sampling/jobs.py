@@ -11,14 +11,13 @@ from typing import Any, Self
 from genicon_models.errors import InputError
 from genicon_models.folder import pack_model
 from genicon_models.predictor import Predictor
-from genicon_models.rollouts import Rollout
 from pipeline.config.experiment import Reporting, fingerprint
 from pipeline.runtime.cluster import may_have_gpus
 from pipeline.runtime.console import Progress
 from pipeline.runtime.shelf import Shelf
 from pipeline.runtime.spreading import spread
 from pipeline.sampling.held_out import HeldOut
-from pipeline.sampling.worker import Answers, Group, Request, answerer, most_columns
+from pipeline.sampling.worker import Answers, Group, Request, Sampling, answerer, most_columns
 from pipeline.scoring.observables import choose_observables
 from pipeline.store.layout import FEWEST_OPERATORS
 from pipeline.tables.prompts import Posed
@@ -28,19 +27,10 @@ MAX_SAMPLE_BYTES = 1_000_000_000
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
-    samples: int
-    seed: int
+class Options(Sampling):
     keep_samples: int | None = None
     exceed: Sequence[str] = ()
-    observables: Sequence[str] = ()  # the config's
-    noise_free: bool = False
     allow_gpus: bool = True
-    rollout: Rollout | None = None
-
-    @property
-    def steps(self) -> int:
-        return self.rollout.steps if self.rollout else 1
 
     @classmethod
     def of(cls, settings: Reporting) -> Self:

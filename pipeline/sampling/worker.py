@@ -29,25 +29,29 @@ Group = Sequence[Posed] | Selection
 
 
 @dataclass(frozen=True, kw_only=True)
-class Request:
-    """The same for every group of a job."""
-
-    model: Mapping[str, bytes]
+class Sampling:
     samples: int
-    kept_samples: int
     seed: int
-    noise_free: bool
-    observables: Sequence[str]
-    predicted: Sequence[str]
-    most_points: int
-    questions: int
-    held_out: HeldOut | None
-    use_gpus: bool
+    noise_free: bool = False
+    observables: Sequence[str] = ()
     rollout: Rollout | None = None
 
     @property
     def steps(self) -> int:
         return self.rollout.steps if self.rollout else 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request(Sampling):
+    """The same for every group of a job."""
+
+    model: Mapping[str, bytes]
+    kept_samples: int
+    predicted: Sequence[str]
+    most_points: int
+    questions: int
+    held_out: HeldOut | None
+    use_gpus: bool
 
 
 @dataclass(frozen=True)

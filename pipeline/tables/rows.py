@@ -9,7 +9,7 @@ import pandas as pd
 from jaxtyping import Bool, Float64, Int
 
 from genicon_models.errors import InputError
-from genicon_models.spec import Variable
+from genicon_models.spec import Variable, coordinates_of
 from pipeline.tables.cells import Sheet
 
 LABELS = ("prompt", "pair", "role")
@@ -38,10 +38,6 @@ class Rows:
             yield
         except InputError as error:
             raise InputError(f"{self.place}: pair '{self.pair}': {error}") from None
-
-
-def coordinates_of(variables: Mapping[str, Variable]) -> list[str]:
-    return list(dict.fromkeys(name for variable in variables.values() for name in variable.coordinates))
 
 
 def gather_rows(

@@ -15,7 +15,7 @@ from pipeline.store import layout
 from pipeline.training.checkpoints import Checkpoints
 from tests.faults.test_training_on_a_cluster import SETTINGS, resumed_from
 
-ENDLESS = "--minutes 60"
+ENDLESS = "--minutes 60 --workers 1"
 
 
 @pytest.fixture
@@ -29,8 +29,9 @@ def home(user):
     return user.work / "genicon_home"
 
 
-def train(store, budget="--minutes 0.3", workers=1):
-    return f"python -m pipeline.train --data {store} --workers {workers} {budget} {SETTINGS}"
+def train(store, budget="--minutes 0.3", workers=None):
+    """Without workers, so brief a training stays in the command's own process."""
+    return f"python -m pipeline.train --data {store} {budget} {SETTINGS}" + f" --workers {workers}" * bool(workers)
 
 
 def clocks(home):
@@ -52,7 +53,7 @@ def test_it_survives_ctrl_c_and_a_kill_and_another_number_of_workers(user, home,
     with user.start(train(store)) as running:
         running.until(lambda: clocks(home)[-1] > first)
         stopped_at = resumed_from(running.kill().err)
-    assert 0 < stopped_at < resumed_from(user.run(train(store)).err)
+    assert 0 < stopped_at < resumed_from(user.run(train(store, workers=1)).err)
     assert runs_and_versions(home) == (["FINISHED"], [1])
     assert not list(home.glob("checkpoints/*"))
 
