@@ -38,7 +38,7 @@ COMPONENTS = 4
 SEEDS, GIVEN_UP_SECONDS = (1, 2, 3), 60
 # Simulations, batch, rate and density.
 SBI_SETTINGS = [(2000, 100, 3e-3, "mdn"), (8000, 200, 3e-3, "mdn")]
-OUR_BATCHES, OUR_STEPS = (64, 128), (40, 60, 80, 110, 150, 200, 300, 500)
+OUR_BATCHES, OUR_STEPS = (64, 128), (5, 10, 20, 40, 80, 150, 300)
 
 
 def is_there(model: Any) -> bool:

@@ -15,7 +15,8 @@ def full_precision() -> Iterator[None]:
     for each, _ in lowered:
         each.fp32_precision = "ieee"
     try:
-        with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
+        # Casts of the weights would otherwise be kept to the end of this block, and so be missing from a CUDA graph.
+        with torch.autocast("cpu", enabled=False, cache_enabled=False), torch.autocast("cuda", enabled=False):
             yield
     finally:
         for each, precision in lowered:

@@ -17,6 +17,7 @@ from benchmarks.steps import ready_made
 from benchmarks.toy_problems import poisson, shocks
 from genicon_models.learning.learners import Team
 from genicon_models.learning.soap import Soap, orthonormal_by_cholesky
+from genicon_models.precision import full_precision
 from genicon_models.products import positive_inverse, times_own
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
@@ -137,3 +138,15 @@ print("loaded:", *{"pipeline", "scipy", "pydantic", "zarr", "numba", "pytorch_op
     printed = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, **options).stdout
     assert "prompts a second" in printed
     assert printed.endswith("loaded:\n")
+
+
+def test_every_gradient_casts_the_weights_anew():
+    """A graph that was recorded without the casts would go on using the first weights."""
+    model, plan = shocks().untrained("compact", on_gpus=False, **SMALL)
+    team = Team(model, replace(plan, bfloat16=True), shocks())
+    (episode,), losses = ready_made(team, 1), []
+    with full_precision():
+        for _ in range(2):
+            losses.append(team.learners[0].player.loss(episode).item())
+            model.trunk.blocks[0].mlp.out.bias.data += 1
+    assert losses[0] != losses[1]

@@ -12,7 +12,7 @@ from pipeline.runtime.cluster import Capacity
 from pipeline.runtime.errors import StageFailedError
 from pipeline.training import loop
 from pipeline.training.checkpoints import Checkpoints
-from pipeline.training.crew import fit_workers, is_brief
+from pipeline.training.crew import fit_workers
 from pipeline.training.loop import Rank
 from tests.helpers import flat, make_job, process_group, train_here
 
@@ -162,8 +162,17 @@ def test_icon_learns_the_posterior_mean(poisson_store):
         ({"minutes": 1}, True),
         ({"steps": 1000}, True),
         ({"steps": 1000, "batch": 512}, False),
+        ({"steps": 4000, "batch": 8}, False),
+        ({"steps": 500, "width": 256}, False),
+        ({"steps": 500, "objective": "kl"}, False),
         ({"steps": 200, "network": "decoder"}, False),
     ],
 )
 def test_only_a_short_budget_is_brief(coarse_store, settings, brief):
-    assert is_brief(make_job(coarse_store, **settings).plan, on_gpus=False) == brief
+    assert make_job(coarse_store, **settings).plan.is_brief(on_gpus=False) == brief
+
+
+def test_the_linear_start_is_near_the_exact_posterior_of_a_linear_problem(poisson_store):
+    result = compare(train_here(poisson_store, network="least_squares", steps=1), prompts=60, seed=1, samples=256)
+    assert 1 < result.crps_ratio < 1.06
+    assert result.spread == pytest.approx(result.exact_spread, rel=0.1)

@@ -128,6 +128,13 @@ class Episodes:
         return 0 if most == 0 or random.random() < WITHOUT_DEMOS else min(most, int(random.integers(1, most + 2)))
 
 
+def whole_readings(values: Float[Tensor, "prompt pair grid"]) -> Readings:
+    """Of all that was observed."""
+    points, design = torch.arange(values.shape[-1])[None], torch.zeros(values.shape[:2], dtype=torch.long)
+    readings = Readings(values, design, points, points >= 0, torch.zeros(1, dtype=torch.float64))
+    return _packed(readings) if values.sum().isnan() else readings
+
+
 def _staged(shape: tuple[int, ...], device: torch.device) -> Float[np.ndarray, "..."]:
     """In memory that the device reads quickly."""
     return torch.empty(shape, pin_memory=device.type == "cuda").numpy()

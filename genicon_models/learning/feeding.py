@@ -36,4 +36,4 @@ def feed(make: Callable[[int], Episode], numbers: Iterator[int], device: torch.d
             ahead.append(pool.submit(send, number))
             yield ahead.popleft().result()
     finally:
-        pool.shutdown(cancel_futures=True)
+        pool.shutdown(wait=False, cancel_futures=True)

@@ -8,6 +8,8 @@ from genicon_models.spec import Architecture
 # Up to this many workers share one and the same global batch.
 LANES = 8
 LIPSCHITZ = 10.0
+# A training is brief up to this long, or this many steps of the usual size.
+BRIEF_MINUTES, BRIEF_STEPS = 1, 1000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,6 +72,17 @@ class Plan:
     @property
     def batch(self) -> int:
         return self.lanes * self.prompts_per_lane
+
+    def is_brief(self, on_gpus: bool) -> bool:
+        """By the plan and not by a clock, so that a training is repeatable."""
+        if not self.steps:
+            return (self.minutes or 0) <= BRIEF_MINUTES
+        shape = self.architecture
+        usual = preset_for(shape.network, shape.patches, on_gpus)
+        size = self.batch * shape.width**2 * shape.depth / (usual.batch * usual.width**2 * usual.depth)
+        return (
+            self.steps * max(1, size) * (1 + 5 * bool(self.lipschitz)) * (1 + 20 * shape.token_per_point) <= BRIEF_STEPS
+        )
 
     def progress(self, step: int, seconds: float) -> float:
         return step / self.steps if self.steps else seconds / (60 * (self.minutes or 0))

@@ -1,6 +1,8 @@
 """CUDA graphs. A step is thousands of small kernels, and launching them singly takes longer than running them."""
 
-from collections.abc import Callable
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache, partial
 from typing import Any
@@ -33,7 +35,7 @@ class Replay:
         with torch.cuda.stream(stream):
             self.work()
         # Other threads go on sending batches meanwhile.
-        with torch.cuda.graph(self.graph, self.pool, stream, capture_error_mode="thread_local"):
+        with _no_collection(), torch.cuda.graph(self.graph, self.pool, stream, capture_error_mode="thread_local"):
             self.work()
 
 
@@ -57,10 +59,21 @@ class EpisodeReplays:
             inputs, replay = self.recorded[key]
             torch._foreach_copy_(inputs.tensors(), episode.tensors())
             return replay()
+        torch.cuda.reset_peak_memory_stats()
         self.work(episode)
         if largest and not self.pool:
             fits = torch.cuda.max_memory_allocated() < SHARE_OF_MEMORY * torch.cuda.mem_get_info()[1]
             self.pool = torch.cuda.graph_pool_handle() if fits else None
+
+
+@contextmanager
+def _no_collection() -> Iterator[None]:
+    """Freeing an earlier graph would spoil the one that is being recorded."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
 
 
 @cache

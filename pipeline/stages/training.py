@@ -12,7 +12,6 @@ from genicon_models.components import Components
 from genicon_models.folder import pack_model, unpack_model
 from genicon_models.learning.plan import Plan
 from genicon_models.model import OperatorModel
-from genicon_models.networks.building import untrained_model
 from pipeline.config.experiment import differences, fingerprint
 from pipeline.registry.client import open_client
 from pipeline.registry.registration import Registered, register
@@ -30,11 +29,11 @@ from pipeline.stages.validation import validate, validation_identity
 from pipeline.store.mixtures import views_of
 from pipeline.store.reading import Store
 from pipeline.training.checkpoints import Checkpoints
-from pipeline.training.crew import Workers, choose_workers, is_brief, require_stores, this_process
+from pipeline.training.crew import Workers, choose_workers, require_stores, this_process
 from pipeline.training.job import Job, Tick
 from pipeline.training.plan import make_plan
 from pipeline.training.recovery import see_through
-from pipeline.training.survey import survey
+from pipeline.training.survey import first_model, survey
 
 
 def train(lesson: Lesson, home: Home, wanted_workers: int | None, device: str) -> Registered:
@@ -52,14 +51,14 @@ def train(lesson: Lesson, home: Home, wanted_workers: int | None, device: str) -
         return make_plan(lesson.experiment.train, workers, views, components, start and start.spec.architecture)
 
     workers = this_process(device)
-    if wanted_workers or joins_a_cluster() or not is_brief(plan_for(workers), workers.on_gpus):
+    if wanted_workers or joins_a_cluster() or not plan_for(workers).is_brief(workers.on_gpus):
         workers = choose_workers(wanted_workers, device, lesson.experiment.train.batch)
         require_stores(lesson.stores)
     plan = plan_for(workers)
     if start:
         model = adapted(start, components)
     else:
-        model = untrained_model(views[0].variables, views[0].tasks, plan.architecture, components, plan.seed)
+        model = first_model(lesson.stores[0], views[0], components, plan, workers.on_gpus)
     _announce(lesson, plan, workers, model)
 
     # A training is known by all that shapes it but the number of workers, unless it was begun under a name with that.

@@ -5,13 +5,14 @@ shard a lane is on follows from the step alone, so a resumed run needs no saved 
 """
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import lru_cache
+from functools import lru_cache, partial
+from threading import Semaphore
 
 import numpy as np
 from jaxtyping import Int
 
 from genicon_models.learning.episodes import Pairs
+from pipeline.runtime.backlog import in_background
 from pipeline.store.reading import Shard, Store
 from pipeline.store.views import Views
 
@@ -58,8 +59,8 @@ class ShardStream:
         uses = np.maximum(1, pairs[[index for index, _ in self.shards]] // PAIRS_PER_PROMPT)
         # A short shard gets a short stay, so that its operators are not seen more often than others.
         self.stays = -(-sizes * uses // min(prompts_per_lane, MOST_PROMPTS_COUNTED))
-        reader = ThreadPoolExecutor(readers)
-        self.held = lru_cache(maxsize=kept or 2 * lanes)(lambda index: reader.submit(self._load, index))
+        self.held = lru_cache(maxsize=kept or 2 * lanes)(lambda index: in_background(partial(self._load, index)))
+        self._readers = Semaphore(readers)
         self._schedule = lru_cache(maxsize=2 * lanes)(self._plan_epoch)
 
     def __call__(self, step: int, lane: int, task: str, prompts: int, pairs: int, random: np.random.Generator) -> Pairs:
@@ -90,4 +91,5 @@ class ShardStream:
     def _load(self, index: int) -> Loaded:
         which, shard = self.shards[index]
         store = self.stores[which]
-        return store.read(shard, self.views[which].sources), store.layout.rows_in(shard, self.split)
+        with self._readers:
+            return store.read(shard, self.views[which].sources), store.layout.rows_in(shard, self.split)

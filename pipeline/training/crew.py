@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from genicon_models.errors import InputError
-from genicon_models.learning.plan import LANES, Plan, preset_for
+from genicon_models.learning.plan import LANES
 from pipeline.runtime.cluster import Capacity, connect, may_have_gpus, usable_cores
 from pipeline.runtime.console import counted, say
 from pipeline.runtime.errors import StageFailedError
@@ -13,7 +13,6 @@ from pipeline.runtime.nodes import await_any_worker, grow, require_cpus, require
 from pipeline.store.reading import DESCRIPTION, Store
 
 MAX_THREADS = 4
-BRIEF_MINUTES, BRIEF_STEPS = 1, 1000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,15 +41,6 @@ def fit_workers(capacity: Capacity, wanted: int | None, on_gpus: bool, batch: in
 def this_process(device: str) -> Workers:
     on_gpu = device != "cpu" and may_have_gpus()
     return Workers(count=1, threads=1 if on_gpu else min(usable_cores(), MAX_THREADS), on_gpus=on_gpu, here=True)
-
-
-def is_brief(plan: Plan, on_gpus: bool) -> bool:
-    """Whether Ray Train would take about as long to start. It goes by the plan, so that a training is repeatable."""
-    shape = plan.architecture
-    if not plan.steps:
-        return (plan.minutes or 0) <= BRIEF_MINUTES
-    usual = preset_for(shape.network, shape.patches, on_gpus)
-    return plan.steps * plan.batch <= BRIEF_STEPS * usual.batch / (1 + 20 * shape.token_per_point)
 
 
 def choose_workers(wanted: int | None, device: str, batch: int | None) -> Workers:

@@ -84,7 +84,7 @@ def _cause(error: Exception) -> str:
 
 
 def _run_rank(config: dict[str, Any]) -> None:
-    from pipeline.training.loop import Rank  # slow to import, and only ranks need it
+    from pipeline.training.loop import Rank  # which Ray Train's controller does not need
 
     torch.set_num_threads(config["threads"])
     PATIENCE.take_over(config["wait"])
