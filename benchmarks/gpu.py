@@ -29,24 +29,24 @@ def report(case: str, device: torch.device, seconds: float, **changes: Any) -> N
     problem, network = CASES[case]
     model, plan = problem().untrained(network, on_gpus=device.type == "cuda", **changes)
 
-    def warmed_up(plan: Plan, graphs: bool = True) -> tuple[Team, list[Any]]:
-        team = Team(deepcopy(model).to(device), plan, problem(), graphs)
+    def warmed_up(plan: Plan) -> tuple[Team, list[Any]]:
+        team = Team(deepcopy(model).to(device), plan, problem())
         for ready in [ready_made(team, 40)] * 2:
             seconds_a_step(team, 0, ready)
         return team, ready
 
-    team, ready = warmed_up(plan, graphs=False)
-    singly, operations = seconds_a_step(team, seconds, ready), operations_a_step(team, ready)
-    team, ready = warmed_up(plan)
-    bare, step = seconds_a_step(team, seconds, ready), seconds_a_step(team, seconds)
     dtype = torch.bfloat16 if plan.bfloat16 and model.takes_bfloat16 else torch.float32
-    print(
-        f"{case}: {model.size:,} parameters in {dtype}, batch {plan.batch:,}, {1e3 * step:.1f} ms a step, "
-        f"{plan.batch / step:,.0f} prompts a second.\n  That is {bare / step:.0%} of the rate on ready-made batches. "
-        f"There graphs gain {singly / bare:.1f} times, and products run at "
-        f"{operations / bare / matmul_rate(device, dtype):.1%} of the machine's rate.",
-        flush=True,
-    )
+    limit = matmul_rate(device, dtype)
+    print(f"{case}: {model.size:,} parameters in {dtype}, batch {plan.batch:,}.")
+    for graphs in (False, True)[: 1 + (device.type == "cuda")]:
+        team, ready = warmed_up(plan := replace(plan, graphs=graphs))
+        bare, step = seconds_a_step(team, seconds, ready), seconds_a_step(team, seconds)
+        print(
+            f"  {'With' if graphs else 'Without'} graphs: {plan.batch / step:,.0f} prompts a second, which is "
+            f"{bare / step:.0%} of the rate on ready-made batches. There products run at "
+            f"{operations_a_step(team, ready) / bare / limit:.1%} of the machine's rate.",
+            flush=True,
+        )
     team, ready = warmed_up(replace(plan, lanes=1))
     eighth = seconds_a_step(team, seconds, ready)
     for gpus, (bandwidth, latency) in LINKS.items():

@@ -64,7 +64,7 @@ class Predictor:
 
     def sample_many(
         self,
-        prompts: Iterable[Sequence[Any]],
+        prompts: Iterable[Any],
         at: Any = None,
         *,
         samples: int = DEFAULT_SAMPLES,

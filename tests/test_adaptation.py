@@ -45,7 +45,7 @@ def test_recalibration_mends_bands_on_noisier_data_and_keeps_the_mean(tmp_path):
 def test_fine_tuning_on_few_operators_beats_training_from_nothing(tmp_path):
     change = {"equation.residual": "-u_xx - 3*k"}
     few, held_out = (other_poisson(tmp_path, operators, **change) for operators in (34, 2000))
-    settings = Training(network="least_squares", steps=100, batch=32)
+    settings = Training(network="least_squares", steps=300, batch=32)
     with process_group(tmp_path):
         tuned, fresh = (trained(few, settings, start)[0] for start in (load(SHIPPED), None))
     errors = [figures_on(model, held_out)["crps"] for model in (tuned, fresh, load(SHIPPED))]

@@ -110,7 +110,7 @@ def test_graphs_take_the_steps_that_single_kernels_do(problem, network, objectiv
     model, plan = problem().untrained(network, on_gpus=True, **SMALL)
     losses = []
     for graphs in (False, True):
-        team = Team(deepcopy(model).cuda(), replace(plan, objective=objective), problem(), graphs)
+        team = Team(deepcopy(model).cuda(), replace(plan, objective=objective, graphs=graphs), problem())
         episodes = team.feed(0)
         losses.append([team.take_step(episodes, step, 0.1) for step in range(25)])
     assert len(team.learners[-1].differentiate.recorded) > 2

@@ -17,6 +17,7 @@ from genicon_models.learning.feeding import feed
 from genicon_models.learning.methods import Player
 from genicon_models.learning.plan import Plan
 from genicon_models.learning.replay import EpisodeReplays
+from genicon_models.learning.soap import Soap
 from genicon_models.model import OperatorModel
 from genicon_models.precision import full_precision
 
@@ -50,15 +51,14 @@ class Learner:
             for group, schedule in zip(player.groups, self.schedules, strict=True)
         ]
         build: Any = self.method.optimiser
+        options = {**self.method.options, **({"replayed": replayed} if build is Soap else {})}
         if worker_count() > 1:
             from torch.distributed.optim import ZeroRedundancyOptimizer
 
             # Each matrix is updated by one worker and sent to the others. That divides SOAP's cost among them,
             # and keeps their weights equal even where unlike processors would find unlike eigenvectors.
             build = partial(ZeroRedundancyOptimizer, optimizer_class=build, parameters_as_bucket_view=True)
-        self.optimiser = build(
-            groups, lr=plan.learning_rate, betas=self.method.betas, weight_decay=0.0, **self.method.options
-        )
+        self.optimiser = build(groups, lr=plan.learning_rate, betas=self.method.betas, weight_decay=0.0, **options)
 
     def update(self, episode: Episode, step: int, progress: float) -> Float[Tensor, ""]:
         """Returns the loss of the global batch."""
@@ -91,13 +91,13 @@ class Learner:
 class Team:
     """The learners of a plan's objective, in the order of their turns. The model's own is last."""
 
-    def __init__(self, model: OperatorModel, plan: Plan, source: PairSource, graphs: bool = True) -> None:
+    def __init__(self, model: OperatorModel, plan: Plan, source: PairSource) -> None:
         self.device, self.lanes = model.device, own_lanes(plan)
         if on_gpu := self.device.type == "cuda":
             torch.cuda.set_device(self.device)
         plan = replace(plan, bfloat16=plan.bfloat16 and model.takes_bfloat16)
         players = import_module(f"genicon_models.objectives.{plan.objective}").players(model.train(), plan)
-        self.learners = [Learner(player, plan, graphs and on_gpu and model.replayable) for player in players]
+        self.learners = [Learner(player, plan, plan.graphs and on_gpu and model.replayable) for player in players]
         self.turns: Sequence[Learner] = [each for each in self.learners for _ in range(each.method.updates_per_step)]
         self.episodes = Episodes(
             spec=model.spec,

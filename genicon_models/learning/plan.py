@@ -57,6 +57,7 @@ class Plan:
     objective: str = "score"
     lipschitz: float | None = None  # of a critic
     weight_decay: float = 0.0
+    graphs: bool = False
     fewer_demos: int | None = None  # than a fine-tuned model takes
 
     @property

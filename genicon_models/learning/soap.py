@@ -24,8 +24,15 @@ SHIFTS = (1e-11, 0.0, 0.0)
 
 class Soap(torch.optim.Optimizer):
     def __init__(
-        self, params: ParamsT, lr: float, betas: tuple[float, float], weight_decay: float, precondition_frequency: int
+        self,
+        params: ParamsT,
+        lr: float,
+        betas: tuple[float, float],
+        weight_decay: float,
+        precondition_frequency: int,
+        replayed: bool = False,
     ) -> None:
+        self.replayed = replayed
         settings = {"lr": lr, "betas": betas, "weight_decay": weight_decay}
         # `step` is the number of the next one.
         super().__init__(params, settings | {"precondition_frequency": precondition_frequency, "step": 1})
@@ -47,7 +54,7 @@ class Soap(torch.optim.Optimizer):
     def _packed(self) -> list["_Packed | None"]:
         """Made at the first step, when a checkpoint's state is there to take over. A worker's group may be empty."""
         return [
-            _Packed(group["params"], self.state, group["betas"]) if group["params"] else None
+            _Packed(group["params"], self.state, group["betas"], self.replayed) if group["params"] else None
             for group in self.param_groups
         ]
 
@@ -56,7 +63,11 @@ class _Packed:
     """A group's state in flat buffers. Each weight's own state, which is what checkpoints hold, is a view of them."""
 
     def __init__(
-        self, weights: Sequence[Tensor], states: Mapping[Tensor, dict[str, Any]], betas: tuple[float, float]
+        self,
+        weights: Sequence[Tensor],
+        states: Mapping[Tensor, dict[str, Any]],
+        betas: tuple[float, float],
+        replayed: bool,
     ) -> None:
         self.weights, self.betas = sorted(weights, key=lambda each: each.shape), betas
         sizes = [each.numel() for each in self.weights]
@@ -76,7 +87,7 @@ class _Packed:
                 self.stacks.append(_Stack({name: flat[span].view(-1, *shape) for name, flat in self.flat.items()}, own))
         # Tensors, so that a graph sees them change.
         self.size, self.kept = weights[0].new_zeros(2)
-        self.move = Replay(self._move) if weights[0].is_cuda else self._move
+        self.move = Replay(self._move) if replayed else self._move
 
     def _move(self) -> None:
         mean, square, given, turned = self.flat.values()

@@ -100,6 +100,7 @@ class Training(Section):
         0.0, "Pulls weights to zero. It helps with noise or few data."
     )
     precision: Literal["float32", "bfloat16"] | None = None
+    graphs: bool = omissible(False, "On GPUs, replay each step as CUDA graphs.")
     seed: Seed = 0
 
     @model_validator(mode="after")

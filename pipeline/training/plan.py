@@ -84,6 +84,7 @@ def make_plan(
         steps=steps,
         learning_rate=settings.learning_rate or preset.learning_rate * rate_share,
         bfloat16=settings.precision == "bfloat16" if settings.precision else workers.on_gpus,
+        graphs=settings.graphs,
         seed=settings.seed,
         weight_decay=settings.weight_decay,
         objective=settings.objective,
