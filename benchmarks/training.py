@@ -30,11 +30,14 @@ SHOCKS = [
     ("conservation_laws", {"network": "ring", "questions": 2}),
     ("conservation_laws", {"network": "compact"}),
 ]
-# In each the paper's network comes first. On 100 cells it takes minutes under the other objectives.
+EXPERTS = ("multi_operator", {"network": "least_squares", "depth": 2})
+# In each the paper's network comes first. On 100 cells it would take many minutes under kl.
 GROUPS = [
-    *((objective, POISSON) for objective in OBJECTIVES),
+    ("score", [*POISSON, EXPERTS]),
+    ("squared error", POISSON),
+    ("kl", POISSON),
+    ("score", SHOCKS),
     ("squared error", SHOCKS),
-    ("score", [POISSON[0], *SHOCKS[1:], ("multi_operator", {"network": "least_squares", "depth": 2})]),
 ]
 EPISODES = 6
 

@@ -4,6 +4,7 @@ import hashlib
 import json
 import math
 from collections.abc import Iterator, Mapping
+from functools import cache
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
@@ -42,6 +43,12 @@ class View(Section):
     of: str
     frame: dict[str, NonNegativeInt] = Field(default={}, max_length=1)
     range: dict[str, tuple[float, float]] = {}
+
+
+# Asked for in every lane of every step.
+@cache
+def _whole_view(name: str) -> View:
+    return View(of=name)
 
 
 class Task(Section):
@@ -145,7 +152,7 @@ class Experiment(Problem):
     report: Reporting = Reporting()
 
     def view(self, name: str) -> View:
-        return self.views.get(name) or View(of=name)
+        return self.views.get(name) or _whole_view(name)
 
     def setting_of[Setting](self, name: str, settings: Mapping[str, Setting]) -> Setting | None:
         """A view's own, or else that of the variable it is cut from."""
